@@ -86,7 +86,7 @@ class Block:
     Whoever touches `data` must hold the block meanwhile: its buffer is reused once the last reference is gone.
     """
 
-    __slots__ = ("__weakref__", "born", "data", "end", "file", "index", "shift", "size", "state")
+    __slots__ = ("born", "data", "end", "file", "index", "shift", "size", "state")
 
     def __init__(self, file: CachedFile, index: int, data: bytes | mmap.mmap, size: int, start: int = 0) -> None:
         offset = index * file.block_size

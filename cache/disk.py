@@ -223,7 +223,7 @@ class DiskFile:
         self._tier._writer.submit(Write(self._key, self._label, self._replace_info, then))
 
     def _write_block(self, write: Write) -> None:
-        if (block := write.block() if write.block else None) is None or self.has(block.index):
+        if (block := write.pin or (write.block and write.block())) is None or self.has(block.index):
             return
         # `forget_matching` finds blocks by the label in the info, which may have been evicted or cleared.
         if os.access(self._home + disk_format.INFO, os.F_OK) or self._write_info(write):

@@ -60,10 +60,10 @@ class LockFile:
         self.holders: dict[int, object] = {}
         self.spares: list[LockFile] = []  # opened by threads that lost the race to be first
         self.identity = _identity(os.fstat(descriptor))
+        # Not __del__, which runs while `_opened` can still hand this object to another thread.
+        self.closer = weakref.finalize(self, os.close, descriptor)
+        self.closer.atexit = False
         forking.watch(self)
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)
 
     def after_fork(self) -> None:
         self.holders = {}
@@ -105,7 +105,8 @@ class _Hold:
         except IndexError:
             return
         try:
-            _unlock_byte(self._file.descriptor, self._offset)
+            if self._file.closer.alive:
+                _unlock_byte(self._file.descriptor, self._offset)
         except OSError:
             pass  # it was never locked
         finally:

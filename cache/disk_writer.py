@@ -1,6 +1,7 @@
 """The queue of disk writes, and the thread that works through it so that no reader has to."""
 
 import contextlib
+import functools
 import os
 import time
 import weakref
@@ -26,7 +27,7 @@ class Write:
         self, key: str, label: str, action: Callable[["Write"], object], then: Callable[[], None] | None = None
     ) -> None:
         self.key, self.label, self.action = key, label, action
-        self.block: weakref.ref[Block] | None = None
+        self.block: Callable[[], Block | None] | None = None
         self.pin: Block | None = None
         self.cancelled = False
         self.temporary: str | None = None  # set before the file is made; `cancelled` is checked before its rename
@@ -71,7 +72,8 @@ class Writer:
         _exit.arrange()
         try:
             if block:
-                write.block = weakref.ref(block)
+                # Not a weak reference, which could revive a block whose buffer is already being reused.
+                write.block = functools.partial(block.file.blocks.get, block.index)
                 if sum(self._pinned.copy().values()) + block.size <= MOST_PINNED:
                     write.pin, self._pinned[write] = block, block.size
             self._pending[write] = block.size if block else 0

@@ -290,6 +290,8 @@ def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch
     monkeypatch.setattr(disk_writer, "MOST_PINNED", 2 * BLOCK)
     monkeypatch.setattr(disk_writer, "MOST_QUEUED", 4)
     file, in_memory = disk.open("a"), [block("a", 3), block("a", 4)]
+    for each in in_memory:
+        each.file.blocks[each.index] = each
     file.remember()
     assert gate.reached.wait(10)
     for index in range(5):
