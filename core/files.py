@@ -32,9 +32,10 @@ def same_file(known: FileInfo, seen: FileInfo) -> bool:
         return False
     if known.version is not None and seen.version is not None:
         return known.version == seen.version
-    if known.validator is not None:
-        return known.validator == seen.validator
-    return known.version is None and (known.mtime is None or known.mtime == seen.mtime)
+    # One reply may give as a validator the mark that another gave as a version.
+    if (mark := known.version if known.validator is None else known.validator) is not None:
+        return mark in (seen.validator, seen.version)
+    return known.mtime is None or known.mtime == seen.mtime
 
 
 def is_unmarked(info: FileInfo) -> bool:

@@ -32,7 +32,7 @@ from warmfs.fs_plugins.azure_requests import (
 )
 from warmfs.fs_plugins.azure_writes import BlockUpload, copy_blob
 from warmfs.fs_plugins.http_replies import parse_http_date, range_reply
-from warmfs.fs_plugins.object_store import FOLDER, Entry, ObjectStore, Page, as_folder
+from warmfs.fs_plugins.object_store import FOLDER, SOURCE_KEPT, Entry, ObjectStore, Page, as_folder
 from warmfs.registry.appending import CheckedAppend
 from warmfs.registry.plugin import Reply, Writer
 from warmfs.registry.retry import Context
@@ -167,7 +167,7 @@ class AzureFileSystem(ObjectStore):
             try:
                 self._delete(self._requests.locate(source), copied.version)
             except FileChangedError:
-                raise FileChangedError("the source changed after it was copied, so it was kept") from None
+                raise FileChangedError(SOURCE_KEPT) from None
 
     def close(self) -> None:
         self._requests.close()

@@ -30,6 +30,7 @@ from warmfs.fs_plugins.tls import TlsSocket
 def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     """Trusts the certificates in `ca_bundle` alone or, without one, the system's."""
     context = create_urllib3_context()
+    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
     context.set_alpn_protocols(["http/1.1"])
     if ca_bundle is None:
         context.load_default_certs()
@@ -57,6 +58,8 @@ def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.soc
         if tls and type(sock) is socket.socket:
             # Certificates name a host without its final dot.
             sock = TlsSocket(sock, tls, route.address.host.rstrip("."))
+        elif tls:
+            sock.suppress_ragged_eofs = False  # type: ignore[union-attr]  # urllib3's TLS, to an https proxy
         connection.sock = None
         return sock
     except (OSError, UnicodeError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:

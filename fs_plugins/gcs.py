@@ -23,7 +23,7 @@ from warmfs.fs_plugins.gcs_headers import UploadSettings
 from warmfs.fs_plugins.gcs_requests import Name, Requests, info_of
 from warmfs.fs_plugins.gcs_writing import ABSENT, Upload, rewrite
 from warmfs.fs_plugins.http_replies import parse_http_date, range_reply
-from warmfs.fs_plugins.object_store import FOLDER, ObjectStore, Page, as_folder
+from warmfs.fs_plugins.object_store import FOLDER, SOURCE_KEPT, ObjectStore, Page, as_folder
 from warmfs.fs_plugins.response import Response
 from warmfs.registry.appending import CheckedAppend
 from warmfs.registry.plugin import Reply, Writer
@@ -119,8 +119,10 @@ class GcsFileSystem(ObjectStore):
         name = Name.of(source)
         generation = self._copy(name, Name.of(target))
         if source != target:
-            with contextlib.suppress(FileChangedError):  # what was written there since the copy is not ours to delete
+            try:
                 self._delete(name, {"ifGenerationMatch": generation})
+            except FileChangedError:
+                raise FileChangedError(SOURCE_KEPT) from None
 
     def close(self) -> None:
         self._requests.close()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from warmfs.core.errors import Error, InvalidArgumentError, UnavailableError
 from warmfs.core.files import FileInfo
-from warmfs.fs_plugins.http_replies import parse_content_range, parse_http_date, range_reply, status_error
+from warmfs.fs_plugins.http_replies import parse_content_range, parse_http_date, range_reply, status_error, whole_reply
 from warmfs.fs_plugins.http_urls import Target, follow, parse_target, without_secrets
 from warmfs.fs_plugins.response import content_length
 from warmfs.fs_plugins.routes import Address
@@ -110,8 +110,7 @@ class HttpFileSystem(FileSystem):
         with self._get(path, {}, version) as response:
             if response.status == 416 or _is_part(response):
                 raise UnavailableError(f"the server answered HTTP {response.status} when asked for the whole file")
-            info = FileInfo(size=response.length, **_marks(response)._asdict())
-            yield Reply(info=info, offset=0, readinto=response.readinto, whole=True)
+            yield whole_reply(response, **_marks(response)._asdict())
 
     def _get(self, path: str, headers: dict[str, str], version: str | None) -> Response:
         """An answer from where this version was last found or, failing that, from wherever the path leads now.

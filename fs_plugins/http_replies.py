@@ -98,7 +98,7 @@ def range_reply(
     if span is None or span.start is None or span.stop is None:
         if response.status == 206:
             raise errors.UnavailableError("the server sent part of the file without a valid Content-Range")
-        return Reply(info=describe(size=response.length), offset=0, readinto=response.readinto, whole=True)
+        return whole_reply(response, version=version, validator=validator, mtime=mtime)
     length = span.stop - span.start
     if response.status == 200 and response.length != length and response.length in (span.size, None):
         # Some servers send a range with the status 200, and others a Content-Range with the whole file.
@@ -109,6 +109,14 @@ def range_reply(
         raise errors.UnavailableError("the server sent more bytes than its Content-Range holds")
     readinto = response.readinto if response.length == length else _exactly(response, length)
     return Reply(info=describe(size=span.size), offset=span.start, readinto=readinto)
+
+
+def whole_reply(response: Response, *, version: str | None, validator: str | None, mtime: float | None) -> Reply:
+    """Describes a 200 that holds the whole file."""
+    if response.may_end_early:  # without a version, later opens do not reuse a size that nothing confirmed
+        version, validator = None, validator or version
+    info = FileInfo(size=response.length, version=version, validator=validator, mtime=mtime)
+    return Reply(info=info, offset=0, readinto=response.readinto, whole=True)
 
 
 def _exactly(response: Response, length: int) -> Callable[[memoryview], int]:

@@ -18,6 +18,7 @@ from warmfs.registry.appending import look_up
 from warmfs.registry.plugin import FileSystem
 
 FOLDER = FileInfo(size=0, is_dir=True)
+SOURCE_KEPT = "the source changed after it was copied, so it was kept"
 MOST_EMPTY_PAGES = 10_000  # in a row. Stores do send some, as they pass over deleted keys.
 
 Entry = tuple[str, FileInfo]

@@ -59,6 +59,11 @@ class Response:
             self._keep_alive = False
         self._left = 0 if self._chunked else self.length  # of the body or the chunk; None if it runs to the close
 
+    @property
+    def may_end_early(self) -> bool:
+        """Whether a cut would look like the end of the body: only the close of a plain connection marks that."""
+        return self._left is None and self._connection.route.address.scheme == "http"
+
     def _read_head(self) -> None:
         connection = self._connection
         while not (end := _END_OF_HEAD.search(connection.unread)):

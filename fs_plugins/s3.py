@@ -19,7 +19,7 @@ from warmfs.core.errors import (
 )
 from warmfs.core.files import FileInfo
 from warmfs.fs_plugins.http_replies import parse_http_date, range_reply
-from warmfs.fs_plugins.object_store import FOLDER, Entry, ObjectStore, Page, as_folder
+from warmfs.fs_plugins.object_store import FOLDER, SOURCE_KEPT, Entry, ObjectStore, Page, as_folder
 from warmfs.fs_plugins.response import Response, content_length
 from warmfs.fs_plugins.s3_account import S3Options, is_directory_bucket
 from warmfs.fs_plugins.s3_deleting import delete_key, delete_keys
@@ -145,15 +145,20 @@ class S3FileSystem(ObjectStore):
             raise UnsupportedError("there is no such bucket, and warmfs does not make buckets")
 
     def copy(self, source: str, target: str) -> None:
-        self._copy(source, target, marked=False)
+        self._copy(source, target, self._describe_file(source), marked=False)
 
     def rename(self, source: str, target: str) -> None:
         old, new = Key(*split_path(source)), _file_key(target)
         # An access point is another name for its bucket. The copy's token then shows up at the source.
-        suspect = old.name == new.name
-        token = self._copy(source, target, marked=suspect)
-        if token and not (suspect and self._describe_file(source).get(TOKEN) == token):
-            self.delete(source)
+        before = self._describe_file(source)
+        if not (token := self._copy(source, target, before, marked=old.name == new.name)):
+            return
+        now = self.retry(lambda: self._requests().describe(*old))  # some stores ignore the delete's condition
+        if now is None or now.get(TOKEN) == token:
+            return
+        if any(now.get(name) != before.get(name) for name in ("etag", "last-modified", "content-length", TOKEN)):
+            raise FileChangedError(SOURCE_KEPT)
+        delete_key(self, self._requests(), *old, before.get("etag"))
 
     def close(self) -> None:
         for requests in self._requests.made:
@@ -166,10 +171,9 @@ class S3FileSystem(ObjectStore):
     def store_id(self) -> str:
         return hashlib.sha256(ascii(("s3", self._requests().account.store)).encode()).hexdigest()
 
-    def _copy(self, source: str, target: str, *, marked: bool) -> str | None:
+    def _copy(self, source: str, target: str, seen: Mapping[str, str], *, marked: bool) -> str | None:
         """Returns the copy's token, or None if the two are one."""
         old, new = Key(*split_path(source)), _file_key(target)
-        seen = self._describe_file(source)
         if old == new:
             return None
         copy = Copy(self, self._requests(), old, new, seen, content_length(seen) or 0)

@@ -4,8 +4,9 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from warmfs.core.errors import DataLossError, Error, UnavailableError, UnsupportedError
+from warmfs.core.errors import DataLossError, Error, FileChangedError, UnavailableError, UnsupportedError
 from warmfs.fs_plugins import s3_xml
+from warmfs.fs_plugins.object_store import SOURCE_KEPT
 from warmfs.fs_plugins.s3_headers import content_md5
 from warmfs.fs_plugins.s3_requests import Refusal, Requests
 from warmfs.registry.plugin import FileSystem
@@ -14,12 +15,19 @@ from warmfs.registry.plugin import FileSystem
 _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|\A\s|\s\Z")
 
 
-def delete_key(plugin: FileSystem, requests: Requests, bucket: str, key: str) -> None:
+def delete_key(plugin: FileSystem, requests: Requests, bucket: str, key: str, etag: str | None = None) -> None:
+    """With `etag`, FileChangedError if the object has another, on a store that checks."""
     if not key:  # the request would delete the bucket
         raise UnsupportedError("warmfs does not remove buckets")
 
     def attempt() -> None:
-        answer = requests.call("DELETE", bucket, key, headers=requests.headers.deleting)
+        headers = requests.headers.deleting
+        answer = requests.call("DELETE", bucket, key, headers={**headers, "if-match": etag} if etag else headers)
+        if etag and isinstance(answer, Refusal) and answer.status in (400, 403, 412, 501):
+            # Some stores and policies refuse every condition, so see whether the object really changed.
+            if (now := requests.describe(bucket, key)) and now.get("etag") != etag:
+                raise FileChangedError(SOURCE_KEPT)
+            answer = requests.call("DELETE", bucket, key, headers=headers)
         if isinstance(answer, Refusal) and answer.code != "NoSuchKey":
             raise answer.error
 

@@ -81,7 +81,7 @@ class TlsSocket:
             if self._failure:
                 raise copy.copy(self._failure)  # a kept traceback would keep the callers' buffers
             return self._complete(lambda: self._tls.read(size))
-        except (ssl.SSLEOFError, ssl.SSLZeroReturnError):  # HTTP's framing tells whether the body was cut
+        except ssl.SSLZeroReturnError:  # close_notify; an end without it is raised, since the body may have been cut
             return b""
 
     def recv_into(self, view: memoryview, size: int, flags: int) -> int:

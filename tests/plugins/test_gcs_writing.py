@@ -160,7 +160,8 @@ def test_a_rename_finishes_the_copy_before_it_deletes(client, strict_gcs):
 def test_a_rename_spares_a_source_written_since_the_copy(client, strict_gcs):
     strict_gcs.put("k", b"old")
     strict_gcs.next("delete", lambda call, serve: strict_gcs.put("k", b"newer") and serve())
-    client.rename("gs://b/k", "gs://b/moved")
+    with pytest.raises(warmfs.FileChangedError, match="kept"):
+        client.rename("gs://b/k", "gs://b/moved")
     assert strict_gcs.data() == {"k": b"newer", "moved": b"old"}
 
 

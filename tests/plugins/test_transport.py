@@ -303,6 +303,8 @@ def serve_records(private_ca):
                 peer.sendall(outgoing.read())
             for piece in pieces:
                 session.write(piece)
+            with contextlib.suppress(ssl.SSLWantReadError):
+                session.unwrap()  # sends close_notify
             peer.sendall(alter(outgoing.read()))
 
     def serve(pieces, alter=bytes, name="127.0.0.1"):

@@ -211,6 +211,8 @@ class FakeS3(ThreadingHTTPServer):
                 self.uploads[upload][1][request.query["partNumber"]] = data
                 etag = _etag(data)
                 return _result("CopyPartResult", f"<ETag>{etag}</ETag>") if source else (200, {"ETag": etag}, b"")
+            case "Delete" if key in self.objects and headers.get("If-Match") not in (None, _etag(self.objects[key])):
+                return refusal(412, "PreconditionFailed")
             case "Abort" | "Delete":
                 self.uploads.pop(upload) if upload else self.objects.pop(key, None)
                 return 204, {}, b""
