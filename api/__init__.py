@@ -23,11 +23,11 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.files import FileInfo
+from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Metrics
 from warmfs.registry.options import UNSET, OptionInfo, Options, option
+from warmfs.registry.options.values import Duration, Size
 from warmfs.registry.plugin import FileSystem, Reply
-from warmfs.registry.values import Duration, Size
 
 configure = _on_default_client(Client.configure)
 copy = _on_default_client(Client.copy)

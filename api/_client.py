@@ -7,16 +7,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from warmfs import _copying, _folders, _globbing, _opening, _walking
-from warmfs._decoding import decoded
+from warmfs._files import opening
+from warmfs._files.decoding import decoded
+from warmfs._files.modes import parse_mode
+from warmfs._files.reader import Reader
+from warmfs._files.writer import open_writer
 from warmfs._locator import Locator
-from warmfs._modes import parse_mode
-from warmfs._parallel import map_in_parallel
-from warmfs._reader import Reader
-from warmfs._runtime import Config, Place, Runtime
-from warmfs._writer import open_writer
+from warmfs._ops import copying, folders, globbing, walking
+from warmfs._ops.parallel import map_in_parallel
+from warmfs._runtime import Config, ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
-from warmfs.cache.feed import Feed
+from warmfs.cache.file_reader import FileReader
 from warmfs.cache.spans import merged_spans
 from warmfs.core.errors import (
     InvalidArgumentError,
@@ -24,13 +25,13 @@ from warmfs.core.errors import (
     NotFoundError,
     OutOfRangeError,
 )
-from warmfs.core.files import LARGEST_FILE, FileInfo
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
 from warmfs.core.metrics import Metrics
+from warmfs.core.uri import UriLike
 from warmfs.registry.options import OptionInfo
 from warmfs.registry.plugin import FileSystem
 from warmfs.registry.schemes import Registry, parse_scheme
 from warmfs.registry.settings import Explicit, Settings
-from warmfs.registry.uri import UriLike
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -84,16 +85,16 @@ class Client:
         handle unclosed, leaves the old file. Mode x raises AlreadyExistsError, here or at `close`. Mode a raises
         FileChangedError at `close` if the file changed meanwhile.
         """
-        place = self._locate(uri, per_file_options)
-        parsed = parse_mode(mode, encoding, errors, newline, compression, place.target.uri)
+        resolved = self._locate(uri, per_file_options)
+        parsed = parse_mode(mode, encoding, errors, newline, compression, resolved.remote.uri)
         if parsed.action != "r":
-            return open_writer(self._runtime, place, parsed)
-        return decoded(self._reader(place, per_file_options), parsed)
+            return open_writer(self._runtime, resolved, parsed)
+        return decoded(self._reader(resolved, per_file_options), parsed)
 
-    def _reader(self, place: Place, options: Mapping[str, Any]) -> Reader:
-        uri, name, options = place.address, place.target.uri, self._locate.options_for(place.scheme, options)
+    def _reader(self, resolved: ResolvedUri, options: Mapping[str, Any]) -> Reader:
+        uri, name, options = resolved.address, resolved.remote.uri, self._locate.options_for(resolved.scheme, options)
         remake = functools.partial(_unpickle_reader, self, uri, name, options)
-        return Reader(_opening.Version(self._runtime, lambda: place), name, remake)
+        return Reader(opening.VersionPin(self._runtime, lambda: resolved), name, remake)
 
     def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
         """`size` bytes of one version from `offset`, or with None all the rest; fewer only at the end of the file.
@@ -103,9 +104,9 @@ class Client:
         if size is not None:
             return self.read_ranges(uri, [(offset, size)])[0]
         offset, _ = check_range(offset, 0)
-        place = self._locate(uri)
-        return _opening.read_once(
-            self._runtime, place, offset, LARGEST_FILE, lambda feed: feed.read_ranges([(offset, None)])[0]
+        resolved = self._locate(uri)
+        return opening.read_once(
+            self._runtime, resolved, offset, LARGEST_FILE, lambda feed: feed.read_ranges([(offset, None)])[0]
         )
 
     def read_ranges(self, uri: UriLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
@@ -118,20 +119,20 @@ class Client:
         except (TypeError, ValueError):
             raise InvalidArgumentError("ranges must be pairs of (offset, size)") from None
         pairs = [check_range(*pair) for pair in pairs]
-        place = self._locate(uri)
+        resolved = self._locate(uri)
 
-        def read_all(feed: Feed) -> list[bytes]:
+        def read_all(feed: FileReader) -> list[bytes]:
             pieces = feed.read_ranges(pairs)
             for (offset, size), piece in zip(pairs, pieces, strict=True):
                 if size and not piece:
-                    message = f"{place.target.uri}: offset {offset} is at or past the end of the file"
-                    raise OutOfRangeError(message, filename=place.target.uri)
+                    message = f"{resolved.remote.uri}: offset {offset} is at or past the end of the file"
+                    raise OutOfRangeError(message, filename=resolved.remote.uri)
             return pieces
 
         if not any(size for _, size in pairs):
             return [b""] * len(pairs)
         first = next(merged_spans(pairs, LARGEST_FILE, 1, LARGEST_FILE), range(1))
-        return _opening.read_once(self._runtime, place, first.start, len(first), read_all)
+        return opening.read_once(self._runtime, resolved, first.start, len(first), read_all)
 
     def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
         """Brings whole files into the cache, in parallel, and waits for them. A lone string or path is one URI.
@@ -140,10 +141,14 @@ class Client:
         """
 
         def load(uri: UriLike) -> None:
-            place = self._locate(uri)
-            cached = place.target.store.kind.cacheable
-            _opening.read_once(
-                self._runtime, place, 0, LARGEST_FILE if cached else 1, Feed.load if cached else Feed.size
+            resolved = self._locate(uri)
+            cached = resolved.remote.handle.kind.cacheable
+            opening.read_once(
+                self._runtime,
+                resolved,
+                0,
+                LARGEST_FILE if cached else 1,
+                FileReader.load if cached else FileReader.size,
             )
 
         lone = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
@@ -163,7 +168,7 @@ class Client:
 
     def stat(self, uri: UriLike) -> FileInfo:
         """Describes a file or folder, as of at most `stat_max_age` ago. NotFoundError if there is neither."""
-        return _opening.stat(self._runtime, self._locate(uri))
+        return opening.stat(self._runtime, self._locate(uri))
 
     def exists(self, uri: UriLike) -> bool:
         """Whether there is a file or folder. A refusal or an outage is raised, never taken for False."""
@@ -185,12 +190,12 @@ class Client:
 
     def listdir(self, uri: UriLike) -> list[str]:
         """The sorted bare names in a folder, never cached. Raises NotFoundError or NotDirectoryError."""
-        return sorted({name for name, _ in self._locate(uri).target.scandir()})
+        return sorted({name for name, _ in self._locate(uri).remote.scandir()})
 
     def walk(self, uri: UriLike) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, top down and with sorted names, but errors are raised. Links are listed and not followed."""
         self._locate(uri)
-        return _walking.walk(self._locate, os.fspath(uri))
+        return walking.walk(self._locate, os.fspath(uri))
 
     def glob(self, pattern: UriLike) -> list[str]:
         """The sorted full URIs of the files and folders that match. A listing that fails is raised.
@@ -198,23 +203,23 @@ class Client:
         `*`, `?` and `[...]` match within a name, dot files included, and `**` any number of folders. A final "/"
         matches only folders. InvalidArgumentError for a pattern of more than 4,096 characters.
         """
-        return sorted(_globbing.glob(self._locate, pattern))
+        return sorted(globbing.glob(self._locate, pattern))
 
     def mkdir(self, uri: UriLike) -> None:
         """Makes a folder; on an object store, that writes nothing. Raises AlreadyExistsError or NotFoundError."""
-        _folders.mkdir(self._locate(uri))
+        folders.mkdir(self._locate(uri))
 
     def makedirs(self, uri: UriLike, *, exist_ok: bool = False) -> None:
         """Makes a folder and its parents. AlreadyExistsError for a file, and for a folder unless `exist_ok`."""
-        _folders.makedirs(self._locate, self._locate(uri), exist_ok)
+        folders.makedirs(self._locate, self._locate(uri), exist_ok)
 
     def remove(self, uri: UriLike) -> None:
         """Removes a file or a link. Raises NotFoundError or IsDirectoryError."""
-        _copying.remove(self._runtime, self._locate(uri))
+        copying.remove(self._runtime, self._locate(uri))
 
     def rmdir(self, uri: UriLike) -> None:
         """Removes an empty folder. Raises NotFoundError, NotDirectoryError, or FailedPreconditionError if not empty."""
-        target = self._locate(uri).target
+        target = self._locate(uri).remote
         target.call("remove", lambda store: store.rmdir(target.path))
 
     def rmtree(self, uri: UriLike) -> None:
@@ -223,18 +228,18 @@ class Client:
         Raises NotFoundError or NotDirectoryError, and InvalidArgumentError for the root of a whole store or, except
         on an object store, a path that ends in "." or "..".
         """
-        _folders.rmtree(self._locate, self._locate(uri))
+        folders.rmtree(self._locate, self._locate(uri))
 
     def copy(self, src: UriLike, dst: UriLike) -> None:
         """Copies one file to exactly `dst`, replacing it, all or nothing. The schemes may differ.
 
         Raises NotFoundError or IsDirectoryError. Copying a file onto itself leaves it as it is.
         """
-        _copying.copy(self._runtime, self._locate(src), self._locate(dst))
+        copying.copy(self._runtime, self._locate(src), self._locate(dst))
 
     def rename(self, src: UriLike, dst: UriLike) -> None:
         """Moves one file as `copy` would copy it. On an object store, or between stores, that is not atomic."""
-        _copying.rename(self._runtime, self._locate(src), self._locate(dst))
+        copying.rename(self._runtime, self._locate(src), self._locate(dst))
 
     def invalidate(self, uri: UriLike | None = None) -> None:
         """Forgets what is cached about a URI and all below it, or with None about everything, in memory and on disk."""
@@ -322,5 +327,5 @@ def _unpickle_reader(
     client: Client, uri: str, name: str, options: Mapping[str, Any], info: FileInfo, position: int
 ) -> Reader:
     runtime = client._runtime
-    version = _opening.Version(runtime, lambda: runtime.locate(uri, options, per_file_only=False), info)
+    version = opening.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False), info)
     return Reader(version, name, functools.partial(_unpickle_reader, client, uri, name, options), position)

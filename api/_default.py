@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from warmfs._client import Client
-from warmfs.registry.sources import STATS_VARIABLE
+from warmfs.registry.settings.sources import STATS_VARIABLE
 
 P = ParamSpec("P")
 T = TypeVar("T")

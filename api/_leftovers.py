@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable
 from typing import Protocol
 
-from warmfs.core import forking
-from warmfs.core.exiting import AtExit
-from warmfs.core.flights import Flight
-from warmfs.core.threads import run_aside
+from warmfs.core.process import forking
+from warmfs.core.process.exiting import AtExit
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.threads import run_aside
 
 BRIEFLY = 1.0  # seconds for which a finaliser, or the exit, waits for an abort
 
@@ -30,15 +30,15 @@ class _Leftovers:
         self._exit = AtExit(self._at_exit)
 
     def after_fork(self) -> None:
-        self.under_way: dict[Flight[None], float] = {}  # with the time after which nobody waits for it
+        self.under_way: dict[Completion[None], float] = {}  # with the time after which nobody waits for it
         self._writers: weakref.WeakValueDictionary[int, Unclosed] = weakref.WeakValueDictionary()
 
     def watch(self, writer: Unclosed) -> None:
         self._writers[id(writer)] = writer
         self._exit.arrange()
 
-    def start(self, action: Callable[[], None], patience: float) -> Flight[None]:
-        flight: Flight[None] = Flight()
+    def start(self, action: Callable[[], None], patience: float) -> Completion[None]:
+        flight: Completion[None] = Completion()
         self.under_way[flight] = time.monotonic() + patience
 
         def run() -> None:

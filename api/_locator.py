@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from warmfs._runtime import Place, Runtime
-from warmfs.registry.uri import UriLike, split_uri
+from warmfs._runtime import ResolvedUri, Runtime
+from warmfs.core.uri import UriLike, split_uri
 
 Overrides = Mapping[str | None, Mapping[str, Any]]
 """Options by canonical scheme, or under None for every scheme. They beat every source but `open`."""
@@ -17,7 +17,7 @@ class Locator:
         self.runtime = runtime
         self.overrides = overrides or {}
 
-    def __call__(self, uri: UriLike, per_file: Mapping[str, Any] = {}) -> Place:
+    def __call__(self, uri: UriLike, per_file: Mapping[str, Any] = {}) -> ResolvedUri:
         if not self.overrides:
             return self.runtime.locate(uri, per_file)
         return self.runtime.locate(uri, self.options_for(split_uri(uri)[0], per_file), per_file_only=False)
@@ -26,7 +26,7 @@ class Locator:
         scheme = self.runtime.config.registry.canonical(scheme)
         return {**self.overrides.get(None, {}), **self.overrides.get(scheme, {}), **per_file}
 
-    def child(self, folder: Place, name: str) -> Place:
+    def child(self, folder: ResolvedUri, name: str) -> ResolvedUri:
         """The empty name is a folder of its own, as in `d//f`."""
         return self(join(folder.address, name or "/"))
 

@@ -11,24 +11,24 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from warmfs._leftovers import leftovers
-from warmfs.cache.blocks import Name
 from warmfs.cache.engine import Engine
-from warmfs.cache.stats import StatCache
-from warmfs.cache.workers import Workers
-from warmfs.core import forking
+from warmfs.cache.fetch.scheduler import Scheduler
+from warmfs.cache.memory.blocks import FileKey
+from warmfs.cache.stat_cache import StatCache
 from warmfs.core.errors import FailedPreconditionError
-from warmfs.core.locks import Slots
 from warmfs.core.metrics import Metrics, Recorder
-from warmfs.registry.core_options import ClientOptions, ScopedOptions
+from warmfs.core.process import forking
+from warmfs.core.sync.slots import Slots
+from warmfs.core.uri import UriLike, is_below, split_uri
+from warmfs.registry.dispatch.plugin_handle import PluginHandle
+from warmfs.registry.dispatch.remote_file import RemoteFile
+from warmfs.registry.options.core import ClientOptions, ScopedOptions
 from warmfs.registry.retry import Context
 from warmfs.registry.schemes import Registry
 from warmfs.registry.settings import Resolved, Settings
-from warmfs.registry.store import Store
-from warmfs.registry.target import Target
-from warmfs.registry.uri import UriLike, is_below, split_uri
 
 if TYPE_CHECKING:
-    from warmfs.cache.disk import DiskTier
+    from warmfs.cache.disk.tier import DiskTier
 
 _MOST_STORES = 256  # per-file options could otherwise make one for each open
 _UPLOAD_SLOTS = 12  # parts of 8 MiB: enough to fill 8 Gbit/s, in under 100 MiB
@@ -40,28 +40,28 @@ class Config(NamedTuple):
     revision: int = 0  # grows with each change, so that the newest of a client's pickles wins
 
 
-class Place(NamedTuple):
+class ResolvedUri(NamedTuple):
     """A URI, resolved."""
 
-    target: Target
+    remote: RemoteFile
     options: ScopedOptions
     scheme: str  # as the user spelt it, which may be an alias
 
     @property
     def address(self) -> str:
         """The full URI, secrets included."""
-        return f"{self.scheme}://{self.target.path}"
+        return f"{self.scheme}://{self.remote.path}"
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.target.store.scheme, self.target.path
+        return self.remote.handle.scheme, self.remote.path
 
     @property
-    def name(self) -> Name:
-        target = self.target
+    def name(self) -> FileKey:
+        target = self.remote
         site, slash, _ = target.uri.partition("://")[2].partition("/")
-        store = target.explained(lambda: target.store.id)
-        return Name(store, target.path, target.uri, f"{target.store.scheme}://{site if slash else ''}")
+        store = target.explained(lambda: target.handle.id)
+        return FileKey(store, target.path, target.uri, f"{target.handle.scheme}://{site if slash else ''}")
 
 
 class Runtime:
@@ -74,13 +74,13 @@ class Runtime:
         self.recorder = Recorder()
         self.connections = Slots(options.max_connections, overdraft=True)
         self.uploads = Slots(_UPLOAD_SLOTS)
-        self.workers = Workers(options.max_connections)
+        self.workers = Scheduler(options.max_connections)
         self.engine = Engine(options.block_size, options.max_bytes, self.workers)
         self.engine.use_disk(self._disk_tier(options))
         self.direct_engine = Engine()  # for plugins that are not cacheable
         self.stats = StatCache(options.stat_max_entries, self.recorder)
-        self._stores: OrderedDict[object, Store] = OrderedDict()
-        self._live_stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+        self._stores: OrderedDict[object, PluginHandle] = OrderedDict()
+        self._live_stores: weakref.WeakValueDictionary[int, PluginHandle] = weakref.WeakValueDictionary()
         self.after_fork()
         forking.watch(self)
 
@@ -109,12 +109,12 @@ class Runtime:
     def _disk_tier(self, options: ClientOptions) -> "DiskTier | None":
         if not (options.cache_dir and options.disk_max_bytes):
             return None
-        module = forking.importing(lambda: importlib.import_module("warmfs.cache.disk"))  # loads the hash library
+        module = forking.importing(lambda: importlib.import_module("warmfs.cache.disk.tier"))  # loads the hash library
         folder = os.path.abspath(os.path.expanduser(options.cache_dir.strip()))
         tier: DiskTier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
         return tier
 
-    def locate(self, uri: UriLike, overrides: Mapping[str, object] = {}, *, per_file_only: bool = True) -> Place:
+    def locate(self, uri: UriLike, overrides: Mapping[str, object] = {}, *, per_file_only: bool = True) -> ResolvedUri:
         if self.closed:
             raise FailedPreconditionError("the client is closed")
         if leftovers.under_way:
@@ -122,26 +122,26 @@ class Runtime:
         scheme, path = split_uri(uri)
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
-        return Place(Target(self._store_for(resolved), path), resolved.core, scheme)
+        return ResolvedUri(RemoteFile(self._store_for(resolved), path), resolved.core, scheme)
 
-    def _store_for(self, resolved: Resolved) -> Store:
+    def _store_for(self, resolved: Resolved) -> PluginHandle:
         scheme, core = resolved.scheme, resolved.core
         key = scheme, resolved.plugin, resolved.options, core.timeout, core.retries
         if (store := self._stores.get(key)) is None:
             context = Context(scheme, core.timeout, core.retries, self.connections, self.uploads, self.recorder)
-            store = self._stores.setdefault(key, Store(scheme, resolved.plugin, resolved.options, context))
+            store = self._stores.setdefault(key, PluginHandle(scheme, resolved.plugin, resolved.options, context))
             self._live_stores[id(store)] = store
             if len(self._stores) > _MOST_STORES:
                 self._stores.popitem(last=False)  # not closed: a handle may still use it
         return store
 
-    def forget(self, place: Place) -> None:
+    def forget(self, location: ResolvedUri) -> None:
         """Drops what is cached about one file."""
-        if place.target.store.kind.cacheable:
-            self.engine.forget(name := place.name)
+        if location.remote.handle.kind.cacheable:
+            self.engine.forget(name := location.name)
             if disk := self.engine.disk:
                 disk.forget(name)
-            self.stats.delete(place.key)  # last, since with `immutable` the disk's record refills it
+            self.stats.delete(location.key)  # last, since with `immutable` the disk's record refills it
 
     def forget_below(self, scheme: str | None = None, path: str = "") -> None:
         """Drops what memory holds about a path and all below it; with no scheme, everything."""
@@ -149,17 +149,17 @@ class Runtime:
         self.stats.delete_matching(lambda key: scheme in (None, key[0]) and is_below(key[1], path))
         self.engine.forget_matching(lambda name: name.label.startswith(prefix) and is_below(name.path, path))
 
-    def invalidate(self, place: Place | None) -> None:
+    def invalidate(self, location: ResolvedUri | None) -> None:
         """As `forget_below`, and on disk too."""
-        if place and not place.target.store.kind.cacheable:
+        if location and not location.remote.handle.kind.cacheable:
             return
-        self.forget_below(*place.key if place else ())
-        if (disk := self.engine.disk) and place:
-            disk.forget_matching(lambda label: is_below(label, place.target.uri))
+        self.forget_below(*location.key if location else ())
+        if (disk := self.engine.disk) and location:
+            disk.forget_matching(lambda label: is_below(label, location.remote.uri))
         elif disk:
             disk.clear()
         if disk:  # with `immutable`, an open may have trusted the disk's record meanwhile
-            self.forget_below(*place.key if place else ())
+            self.forget_below(*location.key if location else ())
 
     def metrics(self) -> Metrics:
         memory, disk = self.engine.memory, self.engine.disk

@@ -12,10 +12,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from warmfs._runtime import Runtime
-from warmfs.core import forking
-from warmfs.core.exiting import AtExit
 from warmfs.core.metrics import METRICS, Metrics, Series
-from warmfs.core.threads import start_thread
+from warmfs.core.process import forking
+from warmfs.core.process.exiting import AtExit
+from warmfs.core.sync.threads import start_thread
 
 _INTERVAL = 0.2  # seconds of counts that a killed process can lose
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import pytest
 
-pytest.register_assert_rewrite("warmfs._conformance_folders", "warmfs._conformance_reads", "warmfs._conformance_writes")
+pytest.register_assert_rewrite("warmfs._conformance.folders", "warmfs._conformance.reads", "warmfs._conformance.writes")
 
 from warmfs._client import Client  # noqa: E402
-from warmfs._conformance import Subject  # noqa: E402
-from warmfs._conformance_folders import FolderTests, ListingTests  # noqa: E402
-from warmfs._conformance_reads import ReadTests, VersionTests  # noqa: E402
-from warmfs._conformance_writes import CopyTests, WriteTests  # noqa: E402
+from warmfs._conformance.folders import FolderTests, ListingTests  # noqa: E402
+from warmfs._conformance.reads import ReadTests, VersionTests  # noqa: E402
+from warmfs._conformance.subject import Subject  # noqa: E402
+from warmfs._conformance.writes import CopyTests, WriteTests  # noqa: E402
 
 __all__ = ["PluginTests"]
 

@@ -8,14 +8,15 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 
-from warmfs.cache.blocks import Block, CachedFile, Name
-from warmfs.cache.catalog import Catalog
 from warmfs.cache.expiring import check_amount
-from warmfs.cache.memory import MemoryTier
-from warmfs.core import forking
+from warmfs.cache.memory.blocks import Block, CachedFile, FileKey
+from warmfs.cache.memory.catalog import Catalog
+from warmfs.cache.memory.tier import MemoryTier
 from warmfs.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, OutOfRangeError
-from warmfs.core.files import FileInfo
-from warmfs.core.flights import Flight, share
+from warmfs.core.file_info import FileInfo
+from warmfs.core.process import forking
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.singleflight import share
 
 _MOST_SIGNATURES = 65_536
 _PRUNE_EVERY = 1.0
@@ -136,7 +137,7 @@ class BlockCache:
 
     def remove_file(self, name: str) -> None:
         """Drops a file's blocks. A fetch that is under way does not put its bytes back."""
-        self._catalog.forget(Name("", name, name))
+        self._catalog.forget(FileKey("", name, name))
 
     def clear(self) -> None:
         """Drops every file."""
@@ -170,7 +171,7 @@ class BlockCache:
 
     def _drop_if_stale(self, name: str, indexes: range) -> None:
         """Comes before any block is taken, so that a read does not join dropped bytes to new ones."""
-        file = self._catalog.get(Name("", name, name))
+        file = self._catalog.get(FileKey("", name, name))
         if file and any(block and self._is_stale(block) for block in map(file.blocks.get, indexes)):
             self._catalog.drop(file)
 
@@ -182,7 +183,7 @@ class BlockCache:
             raise FailedPreconditionError(f"{message}; the file has changed, so read it again", filename=name)
 
     def _block(self, name: str, index: int) -> Block:
-        file = self._catalog.file(Name("", name, name), _ONLY_VERSION, self._block_size)
+        file = self._catalog.file(FileKey("", name, name), _ONLY_VERSION, self._block_size)
         if (block := file.blocks.get(index)) is None:
             return share(file.flights, index, lambda: self._fetch_block(file, index), self._keep, patience=None)
         if self._is_stale(block):
@@ -201,7 +202,7 @@ class BlockCache:
                 self._check_is_last(block)  # before it is stored, which could evict the later bytes
         return block
 
-    def _keep(self, flight: Flight[Block], block: Block) -> None:
+    def _keep(self, flight: Completion[Block], block: Block) -> None:
         if block.size and block.file.shared:
             self._memory.put(block, flight)
 

@@ -9,10 +9,11 @@ from typing import Any, Generic, TypeVar, overload
 
 import cachetools
 
-from warmfs.core import forking
 from warmfs.core.errors import InvalidArgumentError
-from warmfs.core.flights import Flight, share
-from warmfs.core.locks import Guard, StalledError
+from warmfs.core.process import forking
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.locks import Mutex, StalledError
+from warmfs.core.sync.singleflight import share
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -117,7 +118,7 @@ class ExpiringCache(Generic[K, V]):
             computed = True
             return (compute(),)
 
-        def keep(flight: Flight[tuple[V]], box: tuple[V]) -> None:
+        def keep(flight: Completion[tuple[V]], box: tuple[V]) -> None:
             def store(table: "cachetools.TLRUCache[K, tuple[V]]") -> None:
                 if state.flights.get(key) is flight:
                     table[key] = box
@@ -134,12 +135,12 @@ class _State(Generic[K, V]):
 
     def __init__(self, new_table: Callable[[], "cachetools.TLRUCache[K, tuple[V]]"]) -> None:
         self._new_table = new_table
-        self._guard = Guard()
+        self._guard = Mutex()
         self.after_fork()
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self.flights: dict[K, Flight[tuple[V]]] = {}
+        self.flights: dict[K, Completion[tuple[V]]] = {}
         self._table = self._new_table()
         self._changes: deque[Callable[[cachetools.TLRUCache[K, tuple[V]]], object]] = deque()
 
@@ -157,7 +158,7 @@ class _State(Generic[K, V]):
 
     def overrule(
         self,
-        disown: Callable[[dict[K, Flight[tuple[V]]]], object],
+        disown: Callable[[dict[K, Completion[tuple[V]]]], object],
         action: Callable[["cachetools.TLRUCache[K, tuple[V]]"], object],
     ) -> None:
         """A change that beats the computations which `disown` takes out of the flights."""

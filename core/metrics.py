@@ -7,8 +7,8 @@ from threading import get_ident
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from warmfs.core import forking
 from warmfs.core.errors import InvalidArgumentError
+from warmfs.core.process import forking
 
 Series = tuple[str, ...]  # a metric's name, then the values of its labels
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from warmfs.core.errors import AlreadyExistsError, FileChangedError, IsDirectoryError, NotDirectoryError, NotFoundError
-from warmfs.core.files import FileInfo
-from warmfs.fs_plugins.object_store import FOLDER, ObjectStore, as_folder
+from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins._objectstore.store import FOLDER, ObjectStore, as_folder
 from warmfs.registry.plugin import Reply, Writer
 
 # Shared by every client, and inherited by a forked child. It needs no lock: entries are immutable and replaced

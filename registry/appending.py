@@ -2,16 +2,28 @@
 
 import functools
 from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from warmfs.core.errors import FileChangedError, IsDirectoryError
-from warmfs.core.files import FileInfo, same_file
-from warmfs.registry.plugin import FileSystem, Writer
+from warmfs.core.file_info import FileInfo, same_file
+from warmfs.registry.writer import Writer
+
+T = TypeVar("T")
 
 _PIECE = 8 * 2**20
 CHANGED = "the file changed while it was being appended to; nothing was written"
 
 
-def look_up(plugin: FileSystem, path: str) -> FileInfo | None:
+class _Plugin(Protocol):
+    """The members of `FileSystem` that appending uses."""
+
+    def stat(self, path: str) -> FileInfo: ...
+    def read(self, path: str, offset: int, size: int) -> bytes: ...
+    def create(self, path: str, *, exclusive: bool) -> Writer: ...
+    def retry(self, call: Callable[[], T]) -> T: ...
+
+
+def look_up(plugin: _Plugin, path: str) -> FileInfo | None:
     try:
         return plugin.retry(lambda: plugin.stat(path))
     except FileNotFoundError:
@@ -25,9 +37,7 @@ class CheckedAppend:
     preconditions should make its commit depend on that version, which closes the gap after the check made here.
     """
 
-    def __init__(
-        self, plugin: FileSystem, path: str, create: Callable[[FileInfo | None], Writer] | None = None
-    ) -> None:
+    def __init__(self, plugin: _Plugin, path: str, create: Callable[[FileInfo | None], Writer] | None = None) -> None:
         self._plugin, self._path = plugin, path
         self._old = old = look_up(plugin, path)
         if old and old.is_dir:

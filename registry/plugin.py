@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from warmfs.core.errors import (
     DataLossError,
@@ -15,9 +15,11 @@ from warmfs.core.errors import (
     OutOfRangeError,
     UnsupportedError,
 )
-from warmfs.core.files import FileInfo, same_file
+from warmfs.core.file_info import FileInfo, same_file
 from warmfs.registry import options as typed_options
+from warmfs.registry.appending import CheckedAppend
 from warmfs.registry.retry import Attempts, Context
+from warmfs.registry.writer import Writer as Writer
 
 API_VERSION = 1
 
@@ -42,22 +44,6 @@ class Reply:
     def __post_init__(self) -> None:
         if (self.chunks is None) == (self.readinto is None):
             raise InvalidArgumentError("a Reply takes either chunks or readinto")
-
-
-class Writer(Protocol):
-    """What `FileSystem.create` returns: a file in the making, which nobody can see before `commit`.
-
-    One thread at a time calls it, only in the process that made it. Pass each request through the plugin's `retry`.
-    """
-
-    def write(self, data: bytes, /) -> object:
-        """Takes all of `data`, in bounded memory."""
-
-    def commit(self) -> None:
-        """Makes the whole file appear at once."""
-
-    def abort(self) -> None:
-        """Leaves the old file, and nothing of this one. Also called after a `write` or `commit` that failed."""
 
 
 class FileSystem:
@@ -155,8 +141,6 @@ class FileSystem:
 
         The default copies them through `create`, and looks at the file again just before the commit.
         """
-        from warmfs.registry.appending import CheckedAppend  # which needs this module
-
         return CheckedAppend(self, path)
 
     def remove(self, path: str) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from warmfs.core.errors import UnavailableError, cause_of, kind_of, printable
-from warmfs.core.locks import Slots
 from warmfs.core.metrics import Recorder
+from warmfs.core.sync.slots import Slots
 
 T = TypeVar("T")
 

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from warmfs.core import forking
 from warmfs.core.errors import AlreadyExistsError, InvalidArgumentError, UnsupportedError, cause_of
+from warmfs.core.process import forking
+from warmfs.core.redaction import shown_uri
+from warmfs.core.uri import SCHEME
 from warmfs.registry.options import Options
 from warmfs.registry.plugin import API_VERSION, FileSystem
-from warmfs.registry.uri import SCHEME, shown_uri
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -7,8 +7,8 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
-from warmfs.registry.core_options import _DEFAULT_MAX_BYTES, ClientOptions, ScopedOptions
 from warmfs.registry.options import Options, Spec, specs_of
+from warmfs.registry.options.core import _DEFAULT_MAX_BYTES, ClientOptions, ScopedOptions
 from warmfs.registry.schemes import GROUP
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "options.md"

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,10 +47,9 @@ import warmfs
 IMPORT_ALL = """
 import importlib, pkgutil
 
-for package in ("warmfs", "warmfs.cache", "warmfs.core", "warmfs.fs_plugins", "warmfs.registry"):
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, package + "."):
-        if module.name != "warmfs.__main__":
-            print(importlib.import_module(module.name).__name__)
+for module in pkgutil.walk_packages(warmfs.__path__, "warmfs."):
+    if module.name != "warmfs.__main__":
+        print(importlib.import_module(module.name).__name__)
 """
 
 LOCAL_FILE = """
@@ -91,8 +91,12 @@ def run_without_unix(tmp_path):
 
 
 def test_every_module_imports_without_unix(run_without_unix):
-    imported = run_without_unix(IMPORT_ALL)
-    assert {"warmfs._cli", "warmfs.cache.disk_locks", "warmfs.fs_plugins.azure"} <= set(imported)
+    """It also fails for a package that pyproject.toml does not list, which would be missing from the wheel."""
+    root = Path(__file__).parents[1]
+    folders = ("api", "cache", "core", "fs_plugins", "registry")
+    sources = [path.relative_to(root).with_suffix("") for top in folders for path in (root / top).rglob("*.py")]
+    modules = {".".join(("warmfs", *path.parts)).replace(".api.", ".").removesuffix(".__init__") for path in sources}
+    assert set(run_without_unix(IMPORT_ALL)) == modules - {"warmfs", "warmfs.__main__"}
 
 
 def test_local_files_are_written_and_read_without_unix(run_without_unix):

@@ -16,9 +16,9 @@ import warmfs
 import warmfs.cache
 import warmfs.testing
 from warmfs._cli import cli
-from warmfs._reader import Reader
-from warmfs.core.locks import Slots
+from warmfs._files.reader import Reader
 from warmfs.core.metrics import METRICS
+from warmfs.core.sync.slots import Slots
 from warmfs.registry.retry import Context
 
 PROMISED = Path(__file__).with_name("public_api.txt")

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from tests.servers.fake_store import pattern
-from warmfs.cache.blocks import CachedFile
+from warmfs.cache.memory.blocks import CachedFile
 
 MIB = 2**20
 

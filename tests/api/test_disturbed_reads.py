@@ -60,7 +60,7 @@ def test_room_is_given_back_when_no_buffer_can_be_had(store, make_client, monkey
         raise MemoryError
 
     client = store.client(make_client, block_size=BLOCK, readahead="off")
-    monkeypatch.setattr("warmfs.cache.buffers.BufferPool.take", refuse)
+    monkeypatch.setattr("warmfs.cache.memory.buffers.BufferPool.take", refuse)
     with pytest.raises(MemoryError):
         client.read(store.put("f", DATA), 0, 1)
     assert client.metrics().value("inflight_bytes") == 0

@@ -16,7 +16,7 @@ def store():
 @pytest.fixture
 def client(store, make_client, monkeypatch):
     """Has made enough requests to have earned hedges. Only a hedge can get it past a stall."""
-    monkeypatch.setattr("warmfs.cache.engine.PATIENCE", 2 * WAIT)
+    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", 2 * WAIT)
     client = store.client(make_client, block_size=BLOCK, readahead="off", stat_max_age="1h")
     uri = store.put("f", DATA)
     for offset in range(0, LATE, BLOCK):

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.servers.fake_store import pattern
-from warmfs import _thrift as thrift
-from warmfs._parquet import ParquetHints
+from warmfs.cache.prefetch.parquet import thrift
+from warmfs.cache.prefetch.parquet.hints import ParquetHints
 
 BLOCK, PLENTY = 1024, 2**30
 EVEN, UNEVEN, MANY = (2000,) * 12, (3000, 500, 4100, 0, 1, 2500, 900, 5000), (1000,) * 120

@@ -6,7 +6,7 @@ import pytest
 import warmfs
 from tests.servers.fake_store import WAIT, pattern
 from warmfs.cache.engine import Engine
-from warmfs.cache.link import Link, Speed
+from warmfs.cache.fetch.link_estimator import LinkEstimator, Speed
 
 BLOCK = 2**18
 DATA = pattern(64 * BLOCK)
@@ -14,8 +14,8 @@ DATA = pattern(64 * BLOCK)
 
 @pytest.fixture
 def client(store, make_client, monkeypatch):
-    monkeypatch.setattr(Link, "hedge_delay", lambda *_: None)  # these tests count requests
-    monkeypatch.setattr("warmfs.cache.engine.PATIENCE", WAIT)
+    monkeypatch.setattr(LinkEstimator, "hedge_delay", lambda *_: None)  # these tests count requests
+    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", WAIT)
     client = store.client(make_client, max_bytes="512MiB", stat_max_age="1h")
     client.stat(store.put("f", DATA))
     return client
@@ -40,7 +40,7 @@ def test_far_ranges_are_fetched_at_once(store, client):
 
 
 def test_ranges_that_share_one_round_trip_do_not_buy_the_file(store, client, monkeypatch):
-    monkeypatch.setattr(Link, "speed", lambda *_: Speed(0.03, 90e6, 125e6, saturated=True, probed=True))
+    monkeypatch.setattr(LinkEstimator, "speed", lambda *_: Speed(0.03, 90e6, 125e6, saturated=True, probed=True))
     ranges = [(index * BLOCK, 100) for index in range(3, 64, 6)]
     awaited = {offset: threading.Event() for offset, _ in ranges}
     store.before_read = lambda path, offset, size: offset in awaited and awaited[offset].wait(WAIT)

@@ -4,9 +4,9 @@ import threading
 import pytest
 
 from tests.servers.fake_store import WAIT, pattern
-from warmfs.cache.link import Link, Speed
-from warmfs.cache.run import Run
-from warmfs.cache.workers import Workers
+from warmfs.cache.fetch.link_estimator import LinkEstimator, Speed
+from warmfs.cache.fetch.range_fetch import RangeFetch
+from warmfs.cache.fetch.scheduler import Scheduler
 
 MIB = 2**20
 BLOCK = MIB // 4
@@ -17,15 +17,15 @@ SCATTERED = [index * BLOCK for index in (90, 20, 120, 55, 8, 101, 37, 73)]
 @pytest.fixture(autouse=True)
 def steady_link(monkeypatch):
     """Decisions must not depend on how fast this machine happens to be."""
-    monkeypatch.setattr(Link, "speed", lambda *_: Speed(0.03, 90e6, 1250e6, saturated=False, probed=True))
-    monkeypatch.setattr(Link, "hedge_delay", lambda *_: None)
-    monkeypatch.setattr("warmfs.cache.engine.PATIENCE", WAIT)
+    monkeypatch.setattr(LinkEstimator, "speed", lambda *_: Speed(0.03, 90e6, 1250e6, saturated=False, probed=True))
+    monkeypatch.setattr(LinkEstimator, "hedge_delay", lambda *_: None)
+    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", WAIT)
 
 
 @pytest.fixture(autouse=True)
 def settle(monkeypatch):
     """`settle()` returns once no fetch is queued or under way."""
-    changed, pending, submit = threading.Condition(), [], Workers.submit
+    changed, pending, submit = threading.Condition(), [], Scheduler.submit
 
     def counted(workers, task, *, urgent):
         def run():
@@ -43,7 +43,7 @@ def settle(monkeypatch):
         with changed:
             assert changed.wait_for(lambda: not pending, WAIT)
 
-    monkeypatch.setattr(Workers, "submit", counted)
+    monkeypatch.setattr(Scheduler, "submit", counted)
     return wait
 
 
@@ -216,7 +216,7 @@ def test_a_long_scan_leaves_the_hot_set_cached(store, connect, settle, read, siz
 def test_a_request_that_ends_while_the_next_is_being_planned_makes_the_purchase_skip_nothing(
     store, connect, settle, monkeypatch
 ):
-    claim, planning = Run.claim, []
+    claim, planning = RangeFetch.claim, []
 
     def interrupted(run, index):
         part = claim(run, index)
@@ -225,7 +225,7 @@ def test_a_request_that_ends_while_the_next_is_being_planned_makes_the_purchase_
             buyer._go_on()  # as a worker does when its request ends
         return part
 
-    monkeypatch.setattr(Run, "claim", interrupted)
+    monkeypatch.setattr(RangeFetch, "claim", interrupted)
     client = connect()
     with client.open("fake://f") as file:
         for offset in SCATTERED[:4]:

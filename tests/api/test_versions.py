@@ -4,7 +4,7 @@ import pytest
 
 import warmfs
 from tests.servers.fake_store import FakeStore, pattern
-from warmfs.cache.stats import StatCache
+from warmfs.cache.stat_cache import StatCache
 
 BLOCK = 1024
 OLD, NEW = pattern(300 * BLOCK, 1), pattern(300 * BLOCK, 2)

@@ -3,9 +3,9 @@
 import multiprocessing
 import random
 
-from warmfs.cache.blocks import Block, CachedFile, Name
-from warmfs.cache.disk import DiskTier
-from warmfs.core.files import FileInfo
+from warmfs.cache.disk.tier import DiskTier
+from warmfs.cache.memory.blocks import Block, CachedFile, FileKey
+from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 
 BLOCK = 2**16
@@ -14,7 +14,7 @@ FORK = multiprocessing.get_context("fork")
 
 
 def name(path):
-    return Name("store", f"{path}?signature=secret", f"test://{path}")
+    return FileKey("store", f"{path}?signature=secret", f"test://{path}")
 
 
 def content(path, index, size=BLOCK):

@@ -4,7 +4,7 @@ import queue
 import threading
 from concurrent.futures import Future
 
-from warmfs.core.flights import Flight
+from warmfs.core.sync.completion import Completion
 
 TIMEOUT = 10
 
@@ -40,7 +40,7 @@ class Gate:
 
 def watch_waiters(monkeypatch):
     """Gives a function that returns once so many more callers have joined a flight."""
-    joined, wait = threading.Semaphore(0), Flight.wait
+    joined, wait = threading.Semaphore(0), Completion.wait
 
     def noting_wait(flight, seconds):
         joined.release()
@@ -49,5 +49,5 @@ def watch_waiters(monkeypatch):
     def await_waiters(count):
         assert all(joined.acquire(timeout=TIMEOUT) for _ in range(count))
 
-    monkeypatch.setattr(Flight, "wait", noting_wait)
+    monkeypatch.setattr(Completion, "wait", noting_wait)
     return await_waiters

@@ -6,9 +6,9 @@ import pytest
 
 from tests.cache.races import TIMEOUT, start
 from warmfs import FileInfo
-from warmfs.cache.blocks import CachedFile, Name, make_block
-from warmfs.cache.buffers import BufferPool
-from warmfs.cache.memory import MemoryTier
+from warmfs.cache.memory.blocks import CachedFile, FileKey, make_block
+from warmfs.cache.memory.buffers import BufferPool
+from warmfs.cache.memory.tier import MemoryTier
 
 SIZE = 2**16
 
@@ -25,7 +25,7 @@ def receive(pool, file, index, size=SIZE):
 
 @pytest.fixture
 def file():
-    return CachedFile(Name("", "a", "a"), FileInfo(size=None, version="1"), SIZE)
+    return CachedFile(FileKey("", "a", "a"), FileInfo(size=None, version="1"), SIZE)
 
 
 def test_a_buffer_is_reused_only_once_its_reader_lets_go(file):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cache.disks import BLOCK, INFO, Disk, block, block_paths, content, name, occupied
-from warmfs.cache import disk_writer
+from warmfs.cache.disk import writer
 
 NEWER = dataclasses.replace(INFO, version="2")
 
@@ -287,8 +287,8 @@ def test_a_file_system_without_locks_still_caches(disk, monkeypatch):
 
 
 def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch):
-    monkeypatch.setattr(disk_writer, "MOST_PINNED", 2 * BLOCK)
-    monkeypatch.setattr(disk_writer, "MOST_QUEUED", 4)
+    monkeypatch.setattr(writer, "MOST_PINNED", 2 * BLOCK)
+    monkeypatch.setattr(writer, "MOST_QUEUED", 4)
     file, in_memory = disk.open("a"), [block("a", 3), block("a", 4)]
     for each in in_memory:
         each.file.blocks[each.index] = each
@@ -307,7 +307,7 @@ def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch
 
 
 def test_closing_gives_up_on_a_stuck_disk_and_frees_the_locks(disk, folder, gate, monkeypatch):
-    monkeypatch.setattr(disk_writer, "CLOSING_SECONDS", 0)
+    monkeypatch.setattr(writer, "CLOSING_SECONDS", 0)
     file = disk.open("a")
     assert file.try_lock(0)
     file.save(block("a", 0))

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.cache.disks import BLOCK, FORK, Disk, block, content, name, occupied, run
-from warmfs.cache import disk_scan
-from warmfs.cache.disk_ledger import LEDGER_BYTE
-from warmfs.cache.disk_locks import open_lock_file
+from warmfs.cache.disk import scan
+from warmfs.cache.disk.ledger import LEDGER_BYTE
+from warmfs.cache.disk.locks import open_lock_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -58,9 +58,7 @@ def size_now(folder):
     return sum(sizes.values())
 
 
-@pytest.mark.parametrize(
-    ("module", "step"), [(os, "pwrite"), (os, "ftruncate"), (os, "replace"), (disk_scan, "remove")]
-)
+@pytest.mark.parametrize(("module", "step"), [(os, "pwrite"), (os, "ftruncate"), (os, "replace"), (scan, "remove")])
 def test_a_killed_writer_leaves_no_lock_and_nothing_uncounted(tmp_path, module, step):
     disk = Disk(tmp_path, 5 * BLOCK)
     disk.put("a", 0, 1, 2, 3)

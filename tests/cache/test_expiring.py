@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.cache.races import TIMEOUT, Gate, start, watch_waiters
 from warmfs import FileInfo, InvalidArgumentError
 from warmfs.cache import ExpiringCache
-from warmfs.cache.stats import StatCache
+from warmfs.cache.stat_cache import StatCache
 from warmfs.core.metrics import Recorder
 
 

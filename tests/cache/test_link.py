@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from warmfs.cache.link import SHORTEST_HEDGE_DELAY, Link
+from warmfs.cache.fetch.link_estimator import SHORTEST_HEDGE_DELAY, LinkEstimator
 
 SIZE = 2**22
 
 
 def measured(rates_by_crowd=(), latency=0.03):
-    link = Link()
+    link = LinkEstimator()
     for _ in range(20):
         link.replied(latency)
         for crowd, total in dict(rates_by_crowd).items():
@@ -53,9 +53,9 @@ def test_a_line_that_was_once_crowded_is_tried_again():
 
 @pytest.mark.parametrize(("size", "seconds"), [(100, 1), (SIZE, 0)])
 def test_a_body_too_short_to_time_is_ignored(size, seconds):
-    link = Link()
+    link = LinkEstimator()
     link.transferred(size, seconds, size, 0)
-    assert link.speed(32, 0) == Link().speed(32, 0)
+    assert link.speed(32, 0) == LinkEstimator().speed(32, 0)
 
 
 def test_a_slow_body_is_given_time_before_it_is_hedged():
@@ -64,7 +64,7 @@ def test_a_slow_body_is_given_time_before_it_is_hedged():
 
 @pytest.mark.parametrize("late_share", [0.15, 0.5, 1])
 def test_hedges_are_at_most_a_tenth_of_requests(late_share):
-    link, chance, requests, hedges = Link(), random.Random(0), 0, 0
+    link, chance, requests, hedges = LinkEstimator(), random.Random(0), 0, 0
     for _ in range(1000):
         requests += 1
         if chance.random() < late_share and link.hedge_delay(0) is not None:
@@ -77,7 +77,7 @@ def test_hedges_are_at_most_a_tenth_of_requests(late_share):
 
 
 def test_a_long_calm_saves_up_only_a_few_hedges():
-    link = Link()
+    link = LinkEstimator()
     for _ in range(10_000):
         link.replied(0.03)
     for _ in range(10):

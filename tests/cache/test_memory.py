@@ -1,13 +1,13 @@
 """The memory tier's budget and order of eviction."""
 
 from warmfs import FileInfo
-from warmfs.cache.blocks import READ, Block, CachedFile, Name
-from warmfs.cache.memory import MemoryTier
-from warmfs.core.flights import Flight
+from warmfs.cache.memory.blocks import READ, Block, CachedFile, FileKey
+from warmfs.cache.memory.tier import MemoryTier
+from warmfs.core.sync.completion import Completion
 
 
 def filled(memory, count):
-    file = CachedFile(Name("", "a", "a"), FileInfo(size=100, version="1"), 4)
+    file = CachedFile(FileKey("", "a", "a"), FileInfo(size=100, version="1"), 4)
     for index in range(count):
         memory.put(Block(file, index, b"0123", 4), None)
     return file
@@ -41,7 +41,7 @@ def test_a_disposable_block_goes_even_while_there_is_room():
 
 def test_a_fetch_from_before_a_drop_stores_nothing_and_frees_its_room():
     file = filled(memory := MemoryTier(100), 1)
-    file.flights[1] = flight = Flight()
+    file.flights[1] = flight = Completion()
     memory.reserve("job", 4)
     memory.drop(file)
     memory.put(Block(file, 1, b"0123", 4), flight, "job")

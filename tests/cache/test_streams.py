@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from warmfs.cache.streams import Streams
+from warmfs.cache.prefetch.streams import Streams
 
 BLOCK = 2**18
 FAR = 1000 * BLOCK

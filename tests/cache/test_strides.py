@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from warmfs.cache.strides import Strides
+from warmfs.cache.prefetch.strides import Strides
 
 BLOCK = 2**18
 STEP = 40 * BLOCK

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 
 from tests.cache.races import TIMEOUT, Gate
-from warmfs.cache.workers import Workers
+from warmfs.cache.fetch.scheduler import Scheduler
 
 
 @pytest.fixture
 def workers():
-    yield (workers := Workers(4))
+    yield (workers := Scheduler(4))
     workers.close()
 
 

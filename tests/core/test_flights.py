@@ -3,12 +3,13 @@
 import pytest
 
 from tests.cache.races import TIMEOUT, Gate, start, watch_waiters
-from warmfs.core import flights
-from warmfs.core.flights import Flight, share
+from warmfs.core.sync import singleflight
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.singleflight import share
 
 
 def test_the_first_value_stands_however_often_a_flight_is_ended():
-    flight = Flight()
+    flight = Completion()
     assert not flight.wait(0.001)
     for ending in [{"value": 1}, {"value": 2}, {"error": OSError()}, {}]:
         flight.end(**ending)
@@ -22,7 +23,7 @@ def test_the_result_is_kept_while_callers_can_still_join():
 
 
 def test_a_waiter_out_of_patience_does_the_work_too():
-    table = {"k": (stalled := Flight())}
+    table = {"k": (stalled := Completion())}
     assert share(table, "k", lambda: 7, patience=0.001) == 7
     assert table == {"k": stalled}
 
@@ -37,7 +38,7 @@ def test_ctrl_c_while_leaving_strands_no_waiter_and_leaves_no_old_value(monkeypa
     waiter = start(share, table, "k", gate, None, None)
     await_waiters(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(flights, "leave", interrupted)
+        patch.setattr(singleflight, "leave", interrupted)
         reply.set_result("old")
         assert isinstance(first.exception(TIMEOUT), KeyboardInterrupt)
     assert waiter.result(TIMEOUT) == "old"

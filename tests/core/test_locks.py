@@ -5,17 +5,18 @@ import threading
 import pytest
 
 from tests.cache.races import TIMEOUT, Gate, start
-from warmfs.core import locks
-from warmfs.core.locks import Guard, Slots, StalledError
+from warmfs.core.sync import locks
+from warmfs.core.sync.locks import Mutex, StalledError
+from warmfs.core.sync.slots import Slots
 
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(locks, "PATIENCE", 0.01)
+    monkeypatch.setattr(locks, "STALL_TIMEOUT", 0.01)
 
 
 def test_a_stuck_lock_is_given_up_and_works_again_once_free():
-    guard, gate = Guard(), Gate()
+    guard, gate = Mutex(), Gate()
     holder, reply = start(guard.run, gate), gate.next_call()
     for _ in range(2):
         with pytest.raises(StalledError):
@@ -25,7 +26,7 @@ def test_a_stuck_lock_is_given_up_and_works_again_once_free():
 
 
 def test_coming_back_in_is_refused_and_the_lock_stays_held():
-    guard = Guard()
+    guard = Mutex()
 
     def come_back():
         with pytest.raises(StalledError):
@@ -39,7 +40,7 @@ def test_ctrl_c_releases_the_lock():
     def interrupted():
         raise KeyboardInterrupt
 
-    guard = Guard()
+    guard = Mutex()
     with pytest.raises(KeyboardInterrupt):
         guard.run(interrupted)
     assert start(guard.run, int, "2").result(TIMEOUT) == 2

@@ -11,8 +11,8 @@ import pytest
 
 from tests.servers.fake_store import WAIT, pattern
 from tests.servers.faulty import Fault
-from warmfs.core.flights import Flight
-from warmfs.core.locks import Slots
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.slots import Slots
 
 MIB = 2**20
 LARGE = pattern(6 * MIB)
@@ -24,7 +24,7 @@ def client(make_client, fake_s3):
 
 
 def test_an_abort_is_sent_only_after_the_parts_in_flight(client, fake_s3, gate, monkeypatch):
-    wait, aborting, landed = Flight.wait, threading.current_thread(), []
+    wait, aborting, landed = Completion.wait, threading.current_thread(), []
 
     def answer(request):
         if request.call == "UploadPart":
@@ -40,7 +40,7 @@ def test_an_abort_is_sent_only_after_the_parts_in_flight(client, fake_s3, gate, 
     file = client.open("s3://b/f", "wb")
     file.write(LARGE)
     gate.wait_for()
-    monkeypatch.setattr(Flight, "wait", open_gate_and_wait)
+    monkeypatch.setattr(Completion, "wait", open_gate_and_wait)
     file.__exit__(KeyError, KeyError(), None)
     assert landed == ["Begin", "UploadPart", "Abort"]
 
@@ -123,8 +123,8 @@ def test_many_parts_in_one_call_take_bounded_memory(client, gate, monkeypatch):
         return take(slots, *arguments)
 
     monkeypatch.setattr(Slots, "take", open_gate_if_full)
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.Upload.put_part", put_part)
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.Upload.complete", lambda upload, receipts: None)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.Upload.put_part", put_part)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.Upload.complete", lambda upload, receipts: None)
     with client.open("s3://b/f", "wb") as file:
         tracemalloc.start()
         try:

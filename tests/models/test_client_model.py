@@ -21,7 +21,7 @@ from hypothesis.stateful import (
 
 import warmfs
 from tests.servers.fake_store import pattern
-from warmfs.cache.stats import StatCache
+from warmfs.cache.stat_cache import StatCache
 from warmfs.fs_plugins import memory
 
 BLOCK, MAX_AGE = 1024, 5

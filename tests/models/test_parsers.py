@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import warmfs
-from warmfs.cache import disk_format
-from warmfs.cache.blocks import Name
-from warmfs.fs_plugins.http_replies import parse_content_range
-from warmfs.registry.uri import is_below, shown_uri, split_uri
-from warmfs.registry.values import value_type
+from warmfs.cache.disk import layout
+from warmfs.cache.memory.blocks import FileKey
+from warmfs.core.redaction import shown_uri
+from warmfs.core.uri import is_below, split_uri
+from warmfs.fs_plugins._transport.replies import parse_content_range
+from warmfs.registry.options.values import value_type
 
 SIZE, DURATION = value_type(warmfs.Size), value_type(warmfs.Duration)
 BYTES_IN = {"": 1, "B": 1, "kB": 10**3, "KiB": 2**10, "MB": 10**6, "Mi": 2**20, "GiB": 2**30, "TB": 10**12}
@@ -121,23 +122,23 @@ infos = st.builds(
 
 @given(anything, infos)
 def test_an_info_record_reads_back_as_it_was_written(label, info):
-    assert disk_format.decode_info(disk_format.encode_info(label, info)) == (label, info)
+    assert layout.decode_info(layout.encode_info(label, info)) == (label, info)
 
 
 @given(st.binary(max_size=300), positions, st.data())
 def test_a_cache_file_is_believed_only_whole_and_under_its_own_name(data, seed, draw):
-    stored = data + disk_format.seal(data, seed)
+    stored = data + layout.seal(data, seed)
     at, bit = draw.draw(st.integers(0, len(stored) - 1)), draw.draw(st.integers(0, 7))
     flipped = stored[:at] + bytes([stored[at] ^ 1 << bit]) + stored[at + 1 :]
-    assert disk_format.unseal(stored, seed) == data
-    assert disk_format.unseal(stored, seed + 1) is None
+    assert layout.unseal(stored, seed) == data
+    assert layout.unseal(stored, seed + 1) is None
     for damaged in (flipped, stored[:at], stored + b"\0", bytes(len(stored))):
-        assert disk_format.unseal(damaged, seed) is None
+        assert layout.unseal(damaged, seed) is None
 
 
 @given(anything, st.data())
 def test_where_a_store_ends_and_its_path_begins_is_part_of_the_key(text, draw):
     cuts = draw.draw(st.sets(st.integers(0, len(text)), min_size=1))
-    keys = {disk_format.file_key(Name(text[:cut], text[cut:], "", "")) for cut in cuts}
+    keys = {layout.file_key(FileKey(text[:cut], text[cut:], "", "")) for cut in cuts}
     assert len(keys) == len(cuts)
-    assert all(map(disk_format.is_file_key, keys))
+    assert all(map(layout.is_file_key, keys))

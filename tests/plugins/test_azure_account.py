@@ -9,9 +9,9 @@ from azure.core.exceptions import ClientAuthenticationError
 
 import warmfs
 from tests.servers.azure import KEY
-from warmfs.core.locks import Slots
+from warmfs.core.sync.slots import Slots
 from warmfs.fs_plugins.azure import AzureFileSystem
-from warmfs.fs_plugins.azure_account import Accounts, AzureOptions
+from warmfs.fs_plugins.azure.account import Accounts, AzureOptions
 from warmfs.registry.retry import Context
 
 

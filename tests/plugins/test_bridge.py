@@ -11,7 +11,7 @@ from fsspec.registry import _registry, known_implementations
 
 import warmfs
 from tests.registry.support import Echo
-from warmfs.fs_plugins.bridge_session import describe
+from warmfs.fs_plugins.bridge.session import describe
 from warmfs.testing import PluginTests
 
 

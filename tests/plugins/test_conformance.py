@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 import warmfs
-from warmfs._conformance import Subject
+from warmfs._conformance.subject import Subject
 from warmfs.fs_plugins import memory
 from warmfs.testing import PluginTests
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 import warmfs
 from tests.servers.gcs import QUANTUM, answer, refusal
-from warmfs.fs_plugins import gcs_account
+from warmfs.fs_plugins.gcs import account
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_eight_threads_share_one_refresh(client, strict_gcs, monkeypatch, ending
     if ending == "revoked":
         strict_gcs.revoked.add("Bearer issued-1")
     else:
-        monkeypatch.setattr(gcs_account, "time", SimpleNamespace(time=lambda: time.time() + 3500))
+        monkeypatch.setattr(account, "time", SimpleNamespace(time=lambda: time.time() + 3500))
         strict_gcs.next("token", lambda *_: answer({"access_token": "fresh", "expires_in": 7200}))
     barrier = threading.Barrier(8)
 

@@ -47,7 +47,7 @@ def test_a_listing_that_comes_back_to_a_token_is_refused(connect, faulty, scheme
 
 @pytest.mark.parametrize("scheme", STORES)
 def test_only_empty_pages_in_a_row_count_towards_their_limit(connect, faulty, monkeypatch, scheme):
-    monkeypatch.setattr("warmfs.fs_plugins.object_store.MOST_EMPTY_PAGES", 2)
+    monkeypatch.setattr("warmfs.fs_plugins._objectstore.store.MOST_EMPTY_PAGES", 2)
     faulty.script(*(page(scheme, *each) for each in ["a", "b", "cf", "d", "e", ("", "g")]))
     assert len(connect(scheme).listdir(f"{scheme}://box")) == 2
     tokens = itertools.count()
@@ -116,7 +116,7 @@ def test_a_key_that_is_too_long_is_refused_unsent(connect, faulty, scheme):
 
 
 def test_too_many_azure_blocks_are_refused_by_name(connect, monkeypatch):
-    monkeypatch.setattr("warmfs.fs_plugins.azure_writes._MAX_BLOCKS", 2)
+    monkeypatch.setattr("warmfs.fs_plugins.azure.writes._MAX_BLOCKS", 2)
     with pytest.raises(warmfs.ResourceExhaustedError, match="part_size"):
         connect("az", anonymous=True, part_size="64KiB").write("az://box/f", bytes(2**17 + 1))
 

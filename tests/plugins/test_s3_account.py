@@ -17,11 +17,11 @@ from botocore.session import Session
 
 import warmfs
 from tests.servers.s3 import FakeS3, refusal
-from warmfs.core.locks import Slots
 from warmfs.core.metrics import Recorder
+from warmfs.core.sync.slots import Slots
 from warmfs.fs_plugins.s3 import S3FileSystem
-from warmfs.fs_plugins.s3_account import Account, S3Options
-from warmfs.fs_plugins.s3_requests import split_path
+from warmfs.fs_plugins.s3.account import Account, S3Options
+from warmfs.fs_plugins.s3.requests import split_path
 from warmfs.registry.retry import Context
 
 KEYS = {"access_key_id": "KEY-ID", "secret_access_key": "the-secret", "session_token": "the-token"}

@@ -24,8 +24,8 @@ def client(make_client, fake_s3):
 
 @pytest.fixture
 def small_copies(monkeypatch):
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.LARGEST_WHOLE_COPY", 5)
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.COPY_PART", 4)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.LARGEST_WHOLE_COPY", 5)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.COPY_PART", 4)
 
 
 def write(client, mode, data, **options):
@@ -58,7 +58,7 @@ def test_parts_are_equal_however_the_bytes_come(client, fake_s3, sizes):
 
 
 def test_too_many_parts_are_refused_by_name(client, fake_s3, monkeypatch):
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.MOST_PARTS", 2)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.MOST_PARTS", 2)
     with pytest.raises(warmfs.ResourceExhaustedError, match="part_size"), client.open("s3://b/f", "wb") as file:
         file.writelines([LARGE, LARGE])
     assert (len(fake_s3.calls("Begin")), fake_s3.uploads, fake_s3.objects) == (1, {}, {})

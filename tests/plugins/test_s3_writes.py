@@ -71,8 +71,8 @@ def test_appending_keeps_the_bytes_and_the_metadata(client, s3_bucket, data):
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_a_rename_to_another_bucket_keeps_the_metadata(client, s3_bucket, monkeypatch, in_parts):
     if in_parts:
-        monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.LARGEST_WHOLE_COPY", MIB)
-        monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.COPY_PART", 5 * MIB)
+        monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.LARGEST_WHOLE_COPY", MIB)
+        monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.COPY_PART", 5 * MIB)
     other = Bucket(s3_bucket.server)
     client.rename(put_described(s3_bucket, "a +%?", LARGE), other.uri("a +%?"))
     assert (other.get("a +%?"), s3_bucket.keys(), other.uploads()) == (LARGE, [], [])
@@ -82,8 +82,8 @@ def test_a_rename_to_another_bucket_keeps_the_metadata(client, s3_bucket, monkey
 
 
 def test_a_large_copy_keeps_the_tags(make_client, minio_bucket, monkeypatch):
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.LARGEST_WHOLE_COPY", 1)
-    monkeypatch.setattr("warmfs.fs_plugins.s3_uploads.COPY_PART", 5 * MIB)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.LARGEST_WHOLE_COPY", 1)
+    monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.COPY_PART", 5 * MIB)
     make_client(minio_bucket.scopes).copy(put_described(minio_bucket, "f", LARGE), minio_bucket.uri("g"))
     tags = minio_bucket.server.api.get_object_tagging(Bucket=minio_bucket.name, Key="g")["TagSet"]
     assert tags == [{"Key": "a", "Value": "b c"}]

@@ -17,12 +17,12 @@ import pytest
 from tests.servers.faulty import Fault
 from tests.servers.process import free_port
 from warmfs.core import errors
-from warmfs.core.locks import Slots
 from warmfs.core.metrics import Recorder
-from warmfs.fs_plugins import tls as tls_module
-from warmfs.fs_plugins.http_replies import parse_content_range, parse_http_date, status_error
-from warmfs.fs_plugins.routes import Address, Proxies
-from warmfs.fs_plugins.transport import Transport
+from warmfs.core.sync.slots import Slots
+from warmfs.fs_plugins._transport import tls as tls_module
+from warmfs.fs_plugins._transport.replies import parse_content_range, parse_http_date, status_error
+from warmfs.fs_plugins._transport.routes import Address, Proxies
+from warmfs.fs_plugins._transport.transport import Transport
 from warmfs.registry.retry import Context
 
 DATA = random.Random(1).randbytes(600_000)

@@ -41,8 +41,8 @@ def join(*children):
 
 def set_patience(seconds):
     for name, module in list(sys.modules.items()):
-        if name.startswith("warmfs") and hasattr(module, "PATIENCE"):
-            module.PATIENCE = seconds
+        if name.startswith("warmfs") and hasattr(module, "STALL_TIMEOUT"):
+            module.STALL_TIMEOUT = seconds
 """
 
 

@@ -37,14 +37,14 @@ def test_handles_may_be_finalised_inside_any_of_the_locks(ranges):
     program = """
         import weakref
         from tests.servers.fake_store import FakeStore
-        from warmfs.core.locks import Guard
+        from warmfs.core.sync.locks import Mutex
 
         store = FakeStore(ranges=ranges, versions=ranges)
         client, url = store.client(block_size=BLOCK), store.put("f", DATA)
         set_patience(60)
         gc.disable()
         gc.freeze()
-        entered, enter = [], Guard.run
+        entered, enter = [], Mutex.run
 
         def collecting(guard, action, *arguments):
             return enter(guard, lambda: (entered.append(gc.collect()), action(*arguments))[1])
@@ -54,11 +54,11 @@ def test_handles_may_be_finalised_inside_any_of_the_locks(ranges):
             cycle[0].read(3 * BLOCK)
             cycle.append(cycle)
             dropped = weakref.ref(cycle[0])
-            Guard.run = collecting
+            Mutex.run = collecting
             del cycle
             client.invalidate()
             assert dropped() is None and client.read(url) == DATA
-            Guard.run = enter
+            Mutex.run = enter
         print(any(entered))
     """
     assert run(program, ranges=ranges) == "True"
@@ -71,11 +71,11 @@ def test_a_reader_takes_over_a_whole_run_within_two_seconds_when_all_other_threa
         file = client.open(url)
         file.read(BLOCK)
 
-        from warmfs.cache.jobs import Job
-        from warmfs.cache.run import Run
-        from warmfs.core import locks
+        from warmfs.cache.fetch.fetch import Fetch
+        from warmfs.cache.fetch.range_fetch import RangeFetch
+        from warmfs.core.sync import locks
 
-        receive, perform, takeovers = Run._receive, Job.perform, []
+        receive, perform, takeovers = RangeFetch._receive, Fetch.perform, []
 
         def freeze(run, *arguments):  # with the only thread, slot and connection
             if threading.get_ident() != main:
@@ -88,8 +88,8 @@ def test_a_reader_takes_over_a_whole_run_within_two_seconds_when_all_other_threa
                 takeovers.append(len(job.flights))
             perform(job)
 
-        Run._receive, Job.perform = freeze, note
-        assert locks.PATIENCE < 2
+        RangeFetch._receive, Fetch.perform = freeze, note
+        assert locks.STALL_TIMEOUT < 2
         set_patience(0.3)
         assert file.read(4 * BLOCK) == DATA[BLOCK : 5 * BLOCK] and frozen.is_set()
         print(takeovers)
@@ -100,13 +100,13 @@ def test_a_reader_takes_over_a_whole_run_within_two_seconds_when_all_other_threa
 @pytest.mark.parametrize("seed", range(3))
 def test_a_reader_finishes_wherever_the_other_threads_freeze(faulty, seed):
     program = """
-        from warmfs.cache.workers import Workers
+        from warmfs.cache.fetch.scheduler import Scheduler
 
         client, dice, frozen = warmfs.Client(block_size=BLOCK, max_connections=4), random.Random(seed), []
         client.stat(url)
         client.invalidate()
         set_patience(0.05)
-        work = Workers._work
+        work = Scheduler._work
 
         def freeze_somewhere(workers, *arguments):
             steps = iter(range(dice.randrange(1, 500)))
@@ -119,7 +119,7 @@ def test_a_reader_finishes_wherever_the_other_threads_freeze(faulty, seed):
             sys.setprofile(step)
             work(workers, *arguments)
 
-        Workers._work = freeze_somewhere
+        Scheduler._work = freeze_somewhere
         with client.open(url) as file:
             assert b"".join(iter(lambda: file.read(50_000), b"")) == DATA
         print(bool(frozen))

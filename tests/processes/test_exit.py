@@ -93,12 +93,12 @@ def test_ctrl_c_stops_a_wait_for_a_silent_store_and_leaves_the_client_working(fa
 def test_readers_that_waited_on_an_interrupted_one_fetch_for_themselves():
     program = """
         from tests.servers.fake_store import FakeStore
-        from warmfs.core.flights import Flight
+        from warmfs.core.sync.completion import Completion
 
         store, waiting, got, threads = FakeStore(), threading.Semaphore(0), [], []
         file = store.client(block_size=BLOCK, readahead="off").open(store.put("f", DATA))
         file.read(1)
-        stuck, wait = threading.Event(), Flight.wait
+        stuck, wait = threading.Event(), Completion.wait
 
         def watched(flight, seconds):
             waiting.release()
@@ -107,7 +107,7 @@ def test_readers_that_waited_on_an_interrupted_one_fetch_for_themselves():
         def fetch(*request):
             if threading.current_thread() is threading.main_thread():  # it has taken the fetch over
                 set_patience(60)
-                Flight.wait, store.before_read = watched, lambda *request: None
+                Completion.wait, store.before_read = watched, lambda *request: None
                 threads.extend(background(lambda: got.append(file.pread(9 * BLOCK, 9))) for _ in range(3))
                 for _ in threads:
                     waiting.acquire()

@@ -87,7 +87,7 @@ def test_children_forked_among_busy_threads_get_right_bytes(faulty, scheme):
 
 def test_a_child_has_the_use_of_every_lock_and_slot_that_a_thread_held(faulty):
     program = """
-        from warmfs.core.locks import Guard
+        from warmfs.core.sync.locks import Mutex
 
         client = warmfs.Client(block_size=BLOCK, max_connections=1, readahead="off")
         file, runtime, held = client.open(url), client._runtime, threading.Semaphore(0)
@@ -98,7 +98,7 @@ def test_a_child_has_the_use_of_every_lock_and_slot_that_a_thread_held(faulty):
             held.release()
             threading.Event().wait()
 
-        holders = [each.run for each in gc.get_objects() if isinstance(each, Guard)]
+        holders = [each.run for each in gc.get_objects() if isinstance(each, Mutex)]
         for holder in [*holders, runtime.change, lambda hold: hold(runtime.connections.take())]:
             background(holder, hold)
             held.acquire()
@@ -154,7 +154,7 @@ def test_a_child_forked_while_a_thread_imports_a_plugin_can_use_it(faulty):
 
         class Slow:
             def find_spec(self, name, path, target=None):
-                if name == "warmfs.fs_plugins.transport":
+                if name == "warmfs.fs_plugins._transport.transport":
                     importing.set()
                     time.sleep(0.2)
 

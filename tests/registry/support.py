@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from warmfs.core.files import FileInfo
+from warmfs.core.file_info import FileInfo
 from warmfs.registry import options
 from warmfs.registry.options import option
 from warmfs.registry.plugin import FileSystem

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.registry.support import Echo, Shadow
 from warmfs.core.errors import InvalidArgumentError
-from warmfs.registry.core_options import memory_limit
 from warmfs.registry.options import Options, option, specs_of
-from warmfs.registry.values import MAX_TEXT, Duration, Size, value_type
+from warmfs.registry.options.core import memory_limit
+from warmfs.registry.options.values import MAX_TEXT, Duration, Size, value_type
 
 MODE = Literal["auto", "off"]
 

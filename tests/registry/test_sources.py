@@ -5,7 +5,7 @@ import pytest
 from tests.registry.support import Echo
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.registry.settings import Settings
-from warmfs.registry.sources import MAX_FILE_BYTES
+from warmfs.registry.settings.sources import MAX_FILE_BYTES
 
 CLEAN = 'max_bytes = "64MiB"\n["echo://B/raw/"]\nrepeat = 2\n'
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from warmfs.core.errors import InvalidArgumentError, printable
-from warmfs.registry.uri import MAX_URI, hide_credentials, is_below, split_uri
+from warmfs.core.redaction import hide_credentials
+from warmfs.core.uri import MAX_URI, is_below, split_uri
 
 
 @pytest.mark.parametrize("key", ["K", "k#1", "k?x=1", "a:b@c", "a b ", "a%20b", "d//f", "/f", "d/../x", "e\u0301"])

@@ -109,9 +109,9 @@ def gate():
 @pytest.fixture
 def waiters(monkeypatch):
     """`waiters(n)` returns once n more threads have begun to wait for another's fetch."""
-    from warmfs.core.flights import Flight
+    from warmfs.core.sync.completion import Completion
 
-    arrived, seen, wait = threading.Semaphore(0), set(), Flight.wait
+    arrived, seen, wait = threading.Semaphore(0), set(), Completion.wait
 
     def watched(flight, seconds):
         if threading.get_ident() not in seen and threading.current_thread() is not threading.main_thread():
@@ -123,5 +123,5 @@ def waiters(monkeypatch):
         for _ in range(count):
             assert arrived.acquire(timeout=WAIT)
 
-    monkeypatch.setattr(Flight, "wait", watched)
+    monkeypatch.setattr(Completion, "wait", watched)
     return wait_for

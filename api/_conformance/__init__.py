@@ -1,0 +1,1 @@
+"""The conformance suite that `warmfs.testing` offers to plugin authors."""

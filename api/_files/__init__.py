@@ -1,0 +1,1 @@
+"""The file objects that `open` returns."""

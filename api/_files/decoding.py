@@ -1,0 +1,120 @@
+"""Decompression and text on top of a reader. Each layer closes the one below, and pickles as the reader does."""
+
+import dataclasses
+import importlib
+import io
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from warmfs._files.modes import Mode
+from warmfs._files.reader import Reader
+from warmfs.core.errors import DataLossError, Error, UnsupportedError
+from warmfs.core.process import forking
+
+COMPRESSION_MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}  # imported on need: a build may lack one
+
+
+def decoded(reader: Reader, mode: Mode, position: int | None = None) -> Any:
+    file: Any = _Decompressed(reader, mode) if mode.compression else reader
+    if mode.encoding:
+        file = _Text(file, reader, mode)
+    if position is not None:
+        file.seek(position)
+    return file
+
+
+def _rewound(reader: Reader, mode: Mode, position: int) -> Any:
+    reader.seek(0)
+    return decoded(reader, mode, position or None)
+
+
+class _Copy:
+    """Pickles as a new handle on the same version, even when the reader itself is in the same pickle."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._reader.__reduce_ex__(protocol)
+
+
+class _Decompressor(io.RawIOBase):
+    """The standard library's, whose four kinds of error for bad data name no file."""
+
+    def __init__(self, reader: Reader, compression: str) -> None:
+        module = forking.importing(lambda: importlib.import_module(COMPRESSION_MODULES[compression]))
+        self._file, self._name, self._compression = module.open(reader, "rb"), reader.name, compression
+        self._bad_data = (OSError, EOFError, getattr(module, "LZMAError", zlib.error))
+
+    def _checked(self, call: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return call(*arguments)
+        except Error:
+            raise
+        except self._bad_data as error:
+            message = f"{self._name}: it is damaged, cut short or not {self._compression} data: {error}"
+            raise DataLossError(message, filename=self._name) from error
+
+    def readinto(self, buffer: Any, /) -> Any:
+        return self._checked(self._file.readinto, buffer)
+
+    def readall(self) -> Any:
+        return self._checked(self._file.read)
+
+    def seek(self, offset: int, whence: int = 0, /) -> Any:
+        return self._checked(self._file.seek, offset, whence)
+
+    def tell(self) -> Any:
+        return self._file.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+
+class _Decompressed(io.BufferedReader):
+    def __init__(self, reader: Reader, mode: Mode) -> None:
+        self._reader, self._mode = reader, dataclasses.replace(mode, encoding=None)
+        super().__init__(_Decompressor(reader, str(mode.compression)), 2**16)
+
+    @property
+    def name(self) -> str:
+        return self._reader.name
+
+    @property
+    def mode(self) -> str:
+        return "rb"
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self._reader.close()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _rewound, (_Copy(self._reader), self._mode, self.tell())
+
+
+class _Text(io.TextIOWrapper):
+    mode = "r"
+
+    def __init__(self, below: Any, reader: Reader, mode: Mode) -> None:
+        super().__init__(below, mode.encoding, mode.errors, mode.newline)
+        self._reader, self._mode = reader, mode
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        try:
+            position = self.tell()
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            message = "a text file has no position to pickle while it is iterated over; read lines with readline()"
+            raise UnsupportedError(f"{self.name}: {message}", filename=self.name) from None
+        return _rewound, (_Copy(self._reader), self._mode, position)

@@ -1,0 +1,262 @@
+"""The file object for mode "rb"."""
+
+import io
+import operator
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from warmfs._files.opening import VersionPin
+from warmfs.cache.block_cache import check_range
+from warmfs.cache.file_reader import FileReader
+from warmfs.cache.memory.blocks import Block
+from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+T = TypeVar("T")
+
+_NO_BLOCKS: Mapping[int, Block] = {}
+_LINE_BATCH = 2**15
+
+
+class Reader(io.BufferedIOBase):
+    """One version of a file, read as a local file is. FileChangedError if that version is no longer to be had.
+
+    `pread` may be called from many threads at once. The other methods share one position, so use them from one
+    thread at a time. It pickles as its client, URI, version and position.
+    """
+
+    # Each reading method starts with a hit path: a block that has been read before, and holds all that is asked
+    # for. `_blocks` is empty until the version is settled and after closing, which keeps both off that path.
+    __slots__ = (
+        "_block_size",
+        "_blocks",
+        "_memory",
+        "_position",
+        "_remake",
+        "_since",
+        "_touch",
+        "_version",
+        "closed",
+        "name",
+    )
+    mode = "rb"
+
+    def __init__(
+        self, version: VersionPin, name: str, remake: Callable[[FileInfo, int], "Reader"], position: int = 0
+    ) -> None:
+        self.name = name
+        self.closed = False  # type: ignore[misc]  # a plain attribute, since TextIOWrapper reads it for each line
+        self._version = version
+        self._remake = remake
+        self._position = self._since = position
+        self._blocks = _NO_BLOCKS
+        self._block_size = 1
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        position = self._position
+        block = self._blocks.get(position // self._block_size)
+        if (
+            block is not None
+            and type(size) is int
+            and position <= (end := position + size) <= block.end
+            and not block.state
+        ):
+            try:
+                self._touch(block)
+            except KeyError:
+                pass
+            self._memory.hits += 1
+            self._position = end
+            shift = block.shift
+            return block.data[position + shift : end + shift]
+        limit = _limit(size)
+        if limit is None and size is not None and size < -1:
+            raise InvalidArgumentError(f"read length must be non-negative or -1, not {size}")
+        data = (
+            b""
+            if limit == 0 and self._check_open()
+            else self._run(lambda feed: feed.read(position, limit, self._since))
+        )
+        self._position = position + len(data)
+        return data
+
+    def pread(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes from `offset`, fewer only at the end. It leaves the position alone."""
+        offset, size = check_range(offset, size)
+        block = self._hit(offset)
+        if block is not None and offset + size <= block.end:
+            return block.data[offset + block.shift : offset + size + block.shift]
+        return self._run(lambda feed: feed.read(offset, size, offset))
+
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+        output, position = _writable(buffer), self._position
+        block, count = self._hit(position), len(output)
+        if block is not None and position + count <= block.end:
+            start = position + block.shift
+            output[:] = memoryview(block.data)[start : start + count]
+        else:
+            count = self._run(lambda feed: feed.readinto(output, position, self._since))
+        self._position = position + count
+        return count
+
+    def read1(self, size: int | None = -1, /) -> bytes:
+        data = self._rest_of_block(_limit(size))
+        self._position += len(data)
+        return data
+
+    def readinto1(self, buffer: "WriteableBuffer", /) -> int:
+        output = _writable(buffer)
+        data = self.read1(len(output))
+        output[: len(data)] = data
+        return len(data)
+
+    def peek(self, size: int = 0, /) -> bytes:
+        """Some bytes from the position, at least one unless at the end. It leaves the position alone."""
+        return self._rest_of_block(max(operator.index(size), io.DEFAULT_BUFFER_SIZE))
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        position = self._position
+        block = self._blocks.get(position // self._block_size)
+        if block is not None and size == -1 and not block.state:
+            data, shift = block.data, block.shift
+            if end := data.find(b"\n", position + shift, block.end + shift) + 1:
+                self._position = end - shift
+                return data[position + shift : end]
+        self._check_open()
+        limit, pieces = _limit(size), []
+        stop = LARGEST_FILE if limit is None else position + limit
+        while position < stop and (block := self._block_at(position)):
+            start, end = position + block.shift, min(block.end, stop) + block.shift
+            found = block.data.find(b"\n", start, end) + 1
+            pieces.append(block.data[start : found or end])
+            position += len(pieces[-1])
+            if found:
+                break
+        self._position = position
+        return b"".join(pieces)
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._check_open()
+        return self._lines()
+
+    def _lines(self) -> Iterator[bytes]:
+        """Splits a batch of lines at a time, which is twice as fast as a call for each."""
+        while line := self.readline():
+            yield line
+            position, batch = self._position, self._rest_of_block(_LINE_BATCH)
+            for line in io.BytesIO(batch[: batch.rfind(b"\n") + 1]):
+                self._position = position = position + len(line)
+                yield line
+                if self._position is not position:  # the loop's body moved the position, or closed the file
+                    break
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if whence or type(offset) is not int or offset < 0 or self.closed:
+            offset = self._resolve(operator.index(offset), whence)
+        if offset != self._position:
+            self._position = self._since = offset
+        return offset
+
+    @property
+    def size(self) -> int:
+        """The size of the version that is being read."""
+        return self._run(FileReader.size)
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._position
+
+    def readable(self) -> bool:
+        return self._check_open()
+
+    def seekable(self) -> bool:
+        return self._check_open()
+
+    def writable(self) -> bool:
+        return not self._check_open()
+
+    def flush(self) -> None:
+        self._check_open()
+
+    def close(self) -> None:
+        """Cancels what was being fetched ahead. It takes no lock, so the collector may call it anywhere."""
+        if not self.closed:
+            self.closed = True  # type: ignore[misc]
+            self._blocks = _NO_BLOCKS
+            self._position = -1
+            self._version.close()
+
+    def __enter__(self) -> "Reader":
+        self._check_open()
+        return self
+
+    def __repr__(self) -> str:
+        return f"<warmfs file {self.name!r}, mode 'rb'>"
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        self._check_open()
+        if (feed := self._version.feed) and feed.file.checksums:
+            message = f"{self.name}: the store gives no version, so a copy of this handle could read other bytes"
+            raise UnsupportedError(f"{message}; pickle the URI instead", filename=self.name)
+        return self._remake, (self._version.info, self._position)
+
+    def _check_open(self) -> bool:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return True
+
+    def _resolve(self, offset: int, whence: int) -> int:
+        self._check_open()
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        elif whence == os.SEEK_END:
+            offset += self._run(FileReader.size)
+        elif whence != os.SEEK_SET:
+            raise InvalidArgumentError(f"whence must be 0, 1 or 2, not {whence!r}")
+        if offset < 0:
+            raise InvalidArgumentError(f"{self.name}: cannot seek to {offset}, before the start", filename=self.name)
+        return offset
+
+    def _run(self, action: Callable[[FileReader], T]) -> T:
+        self._check_open()
+        result = self._version.run(action)
+        if self._blocks is _NO_BLOCKS and not self.closed and (feed := self._version.feed):
+            self._memory, self._touch, self._block_size = feed.memory, feed.touch, feed.file.block_size
+            self._blocks = feed.blocks  # last: it opens the hit path to other threads
+        return result
+
+    def _hit(self, position: int) -> Block | None:
+        block = self._blocks.get(position // self._block_size)
+        if block is None or block.state or not block.end - block.size <= position < block.end:
+            return None
+        try:
+            self._touch(block)
+        except KeyError:
+            pass
+        self._memory.hits += 1
+        return block
+
+    def _block_at(self, position: int) -> Block | None:
+        return self._hit(position) or self._run(lambda feed: feed.block_at(position, self._since))
+
+    def _rest_of_block(self, limit: int | None) -> bytes:
+        position = self._position
+        if (limit == 0 and self._check_open()) or (block := self._block_at(position)) is None:
+            return b""
+        end = block.end if limit is None else min(block.end, position + limit)
+        return block.data[position + block.shift : end + block.shift]
+
+
+def _limit(size: int | None) -> int | None:
+    return None if size is None or (size := operator.index(size)) < 0 else size
+
+
+def _writable(buffer: "WriteableBuffer") -> memoryview:
+    view = memoryview(buffer)
+    if view.readonly:
+        raise TypeError(f"readinto needs a writable buffer, not {type(buffer).__name__}")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())

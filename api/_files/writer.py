@@ -1,0 +1,217 @@
+"""The file objects for modes w, x and a. The file appears at `close`, whole, or not at all."""
+
+import contextlib
+import importlib
+import io
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from warmfs._files.modes import Mode
+from warmfs._leftovers import BRIEFLY, leftovers
+from warmfs._runtime import ResolvedUri, Runtime
+from warmfs.core.errors import AlreadyExistsError, FailedPreconditionError, PermissionDeniedError, UnsupportedError
+from warmfs.registry import plugin
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_BATCH = 2**18  # smaller writes are gathered, and larger ones are copied or compressed in steps of `_STEP`
+_STEP = 2**22
+_COMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: importlib.import_module("zlib").compressobj(wbits=31),  # its header has no name and no time
+    "bz2": lambda: importlib.import_module("bz2").BZ2Compressor(),
+    "xz": lambda: importlib.import_module("lzma").LZMACompressor(),
+}
+
+
+def open_writer(runtime: Runtime, resolved: ResolvedUri, mode: Mode) -> "FileWriter | TextWriter":
+    target, position = resolved.remote, 0
+    compressor = _COMPRESSORS[mode.compression]() if mode.compression else None
+    if mode.action != "w":
+        # Credentials may allow writing and not looking. The commit enforces x in any case.
+        with contextlib.suppress(FileNotFoundError, PermissionDeniedError):
+            position = target.stat().size or 0
+            if mode.action == "x":
+                raise AlreadyExistsError(f"{target.uri}: it already exists", filename=target.uri)
+    if mode.action == "a":
+        upload = target.call("write", lambda store: store.append(target.path))
+    else:
+        upload = target.call("write", lambda store: store.create(target.path, exclusive=mode.action == "x"))
+    writer = FileWriter(runtime, resolved, upload, f"{mode.action}b", compressor, position)
+    return TextWriter(writer, mode) if mode.encoding else writer
+
+
+class FileWriter(io.BufferedIOBase):
+    """A file in the making, for one thread at a time. `flush` publishes nothing.
+
+    An exception in its `with` block, a failed write, or dropping it unclosed leaves the old file. In a forked
+    child it refuses writes, and closing it does nothing.
+    """
+
+    commit_if_dropped = False
+    _ended = True  # until it is fully made, so that the finaliser leaves it alone
+
+    def __init__(
+        self, runtime: Runtime, resolved: ResolvedUri, upload: plugin.Writer, mode: str, compressor: Any, position: int
+    ) -> None:
+        self.name, self.mode = resolved.remote.uri, mode
+        self._runtime, self._resolved, self._upload, self._compressor = runtime, resolved, upload, compressor
+        self._position = position
+        self._gathered = bytearray()
+        self._pid = os.getpid()
+        self._failure: BaseException | None = None
+        self._claims_seekable = False
+        self._ended = False
+        leftovers.watch(self)
+
+    @property
+    def closed(self) -> bool:
+        return self._ended
+
+    @property
+    def inherited(self) -> bool:
+        return self._pid != os.getpid()
+
+    def writable(self) -> bool:
+        return self._check_open()
+
+    def seekable(self) -> bool:
+        return self._claims_seekable
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._position
+
+    def flush(self) -> None:
+        self._check_open()
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        self._check_open()
+        view = memoryview(data)
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        if self.inherited:
+            raise FailedPreconditionError(f"{self.name}: only the process that opened it may write", filename=self.name)
+        self._check_sound()
+        try:
+            if len(view) < _BATCH:
+                self._gathered += view
+            if len(view) >= _BATCH or len(self._gathered) >= _BATCH:
+                self._pass_on_gathered()
+            for start in range(0, len(view), _STEP) if len(view) >= _BATCH else ():
+                self._pass_on(
+                    data if type(data) is bytes and len(view) <= _STEP else bytes(view[start : start + _STEP])
+                )
+        except BaseException as error:
+            self._failure = error  # some of the bytes may have gone, so the file can never be right
+            raise
+        self._position += len(view)
+        return len(view)
+
+    def close(self) -> None:
+        """Commits the file. If that fails, nothing of it stays, and the error is raised."""
+        if self._end():
+            self._commit()
+
+    def abort(self) -> None:
+        """Closes it, and leaves the old file."""
+        if self._end():
+            self._abort()
+
+    def dropped(self, *, wait: bool) -> None:
+        if not self._end():
+            return
+        commits = self.commit_if_dropped
+        flight = leftovers.start(
+            self._commit if commits else self._abort, self._resolved.options.timeout if commits else BRIEFLY
+        )
+        if wait:
+            flight.wait(BRIEFLY)
+        if not commits:
+            warnings.warn(f"{self.name} was never closed, so it has not been written", RuntimeWarning, stacklevel=3)
+
+    def __del__(self) -> None:
+        self.dropped(wait=True)
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def __repr__(self) -> str:
+        return f"<warmfs file {self.name!r}, mode {self.mode!r}>"
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise UnsupportedError(f"{self.name}: a file that is being written cannot be pickled", filename=self.name)
+
+    def _check_open(self) -> bool:
+        if self._ended:
+            raise ValueError("I/O operation on closed file")
+        return True
+
+    def _check_sound(self) -> None:
+        if self._failure:
+            message = f"{self.name}: an earlier write failed, so the file is not written"
+            raise FailedPreconditionError(message, filename=self.name) from self._failure
+
+    def _end(self) -> bool:
+        """Whether it falls to this call to commit or abort."""
+        ended, self._ended = self._ended, True
+        return not ended and not self.inherited
+
+    def _pass_on_gathered(self) -> None:
+        gathered, self._gathered = bytes(self._gathered), bytearray()
+        self._pass_on(gathered)
+
+    def _pass_on(self, data: bytes) -> None:
+        self._send(self._compressor.compress(data) if self._compressor else data)
+
+    def _send(self, data: bytes) -> None:
+        if data:
+            self._resolved.remote.call("write", lambda _: self._upload.write(data))
+
+    def _commit(self) -> None:
+        try:
+            self._check_sound()
+            self._pass_on_gathered()
+            self._send(self._compressor.flush() if self._compressor else b"")
+            self._resolved.remote.call("write", lambda _: self._upload.commit())
+        except BaseException:
+            self._abort()
+            raise
+        finally:
+            with contextlib.suppress(FailedPreconditionError):  # a closed client has nothing to forget
+                self._runtime.forget(self._resolved)  # even a commit that failed may have happened
+
+    def _abort(self) -> None:
+        try:
+            self._resolved.remote.call_even_if_closed("write", self._upload.abort)
+        except OSError as error:  # it must not hide the error that caused the abort
+            warnings.warn(f"an unfinished upload may be left in the store: {error}", RuntimeWarning, stacklevel=2)
+
+
+class TextWriter(io.TextIOWrapper):
+    """Unlike a plain TextIOWrapper, it does not commit after an exception or when it is dropped."""
+
+    def __init__(self, writer: FileWriter, mode: Mode) -> None:
+        self._writer = writer
+        writer._claims_seekable = True  # so that a byte order mark is written at position 0, and only there
+        try:
+            super().__init__(writer, mode.encoding, mode.errors, mode.newline, write_through=True)
+        finally:
+            writer._claims_seekable = False
+        vars(self)["mode"] = mode.action
+
+    def seekable(self) -> bool:
+        return False
+
+    def __del__(self) -> None:
+        """The writer below has every byte already, and its own finaliser."""
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()  # passes on any text that `reconfigure` made it hold back
+        else:
+            self._writer.abort()

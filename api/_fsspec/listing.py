@@ -1,0 +1,212 @@
+"""The fsspec adapter's paths, facts and listings. Unlike the inherited ones, none of these swallows an error."""
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from fsspec import AbstractFileSystem
+from fsspec.utils import stringify_path
+
+from warmfs._client import Client
+from warmfs._default import default_client
+from warmfs._files import opening
+from warmfs._fsspec.storage_options import refuse_versions
+from warmfs._fsspec.views import View
+from warmfs._locator import join
+from warmfs._ops import globbing
+from warmfs._runtime import ResolvedUri
+from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.file_info import FileInfo
+from warmfs.core.uri import is_below
+
+Info = dict[str, Any]
+
+MISSING = (FileNotFoundError, NotADirectoryError)
+_FOLDER = FileInfo(size=0, is_dir=True)
+
+
+class Listing(AbstractFileSystem):  # type: ignore[misc]
+    """With a `scheme`, a path is a URI less its "scheme://". Without, the path's first segment is the scheme."""
+
+    protocol: ClassVar[Any] = "warm"
+    scheme: ClassVar[str | None] = None
+
+    def __init__(self, **storage_options: Any) -> None:
+        super().__init__()
+        self._view = View(default_client(), storage_options)
+        # On an object store mkdir writes nothing, yet DuckDB lists the folder that it has just made.
+        # The next put, copy or removal forgets them, and the store alone answers again.
+        self._made: deque[str] = deque(maxlen=1024)
+        if self.scheme and storage_options:
+            self._resolved("")  # so that a wrong option is refused now
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (type(self), self.storage_options, self._view.base)
+
+    @property
+    def _client(self) -> Client:
+        return self._view.client()
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        path = super()._strip_protocol(stringify_path(path)).lstrip("/")
+        if cls.scheme:
+            return path
+        scheme, slash, rest = path.partition("/")
+        if scheme.endswith(":"):  # as in warm://s3://bucket
+            scheme, rest = scheme[:-1], rest.removeprefix("/")
+        return scheme + slash + (rest.lstrip("/") if scheme == "file" else rest)
+
+    def _uri(self, path: str) -> str:
+        path = self._strip_protocol(path)
+        if self.scheme:
+            return f"{self.scheme}://{path}"
+        scheme, _, rest = path.partition("/")
+        if len(scheme) < 2:
+            raise InvalidArgumentError("a warm:// URL starts with a scheme, as in warm://s3/bucket/key")
+        return f"{scheme}://{'/' * (scheme == 'file')}{rest}"
+
+    def _resolved(self, path: str) -> ResolvedUri:
+        return self._client._locate(self._uri(path))
+
+    def _describe(self, name: str, info: FileInfo) -> Info:
+        if info.is_dir:
+            return {"name": name, "size": 0, "type": "directory"}
+        details: Info = {"name": name, "size": info.size, "type": "file", "version": info.version, "mtime": info.mtime}
+        if self.scheme and info.version is not None:
+            details["ETag"] = f'"{info.version}"'
+        if self.scheme and info.mtime is not None:
+            details["LastModified"] = datetime.fromtimestamp(info.mtime, UTC)
+        return details
+
+    def info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:
+        refuse_versions(kwargs)
+        if refresh:
+            self.invalidate_cache(path)
+        return self._describe(self._strip_protocol(path), self._client.stat(self._uri(path)))
+
+    def exists(self, path: str, **kwargs: Any) -> bool:
+        return self._client.exists(self._uri(path))
+
+    def isfile(self, path: str) -> bool:
+        return self._client.isfile(self._uri(path))
+
+    def isdir(self, path: str) -> bool:
+        return self._client.isdir(self._uri(path))
+
+    def modified(self, path: str) -> datetime:
+        resolved = self._resolved(path)
+        if (mtime := opening.stat(self._client._runtime, resolved).mtime) is None:
+            raise UnsupportedError(
+                f"{resolved.remote.uri}: the store gives no time for it", filename=resolved.remote.uri
+            )
+        return datetime.fromtimestamp(mtime, UTC)
+
+    def invalidate_cache(self, path: str | None = None) -> None:
+        """Forgets stat results only. Blocks carry their version, and libraries call this freely."""
+        below = self._resolved(path).remote.path if path and self._strip_protocol(path) else ""
+        self._client._runtime.stats.delete_matching(lambda key: is_below(key[1], below))
+
+    def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
+        path, found = self._strip_protocol(path), {}
+        try:
+            for name, info in self._resolved(path).remote.scandir():
+                if name and (name not in found or not info.is_dir):
+                    found[name] = self._describe(_child(path, name), info)
+        except NotADirectoryError:
+            found = {"": self.info(path)}
+        except FileNotFoundError:
+            if found or path not in self._made.copy():
+                raise
+        listing = [found[name] for name in sorted(found)]
+        # fsspec's default is the details; that of s3fs, gcsfs and adlfs is the names.
+        return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
+
+    def walk(
+        self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = None, **kwargs: Any
+    ) -> Any:
+        def unless_missing(error: OSError) -> None:
+            if not isinstance(error, MISSING):
+                raise error
+
+        return super().walk(
+            path, maxdepth, topdown, unless_missing if on_error in (None, "omit") else on_error, **kwargs
+        )
+
+    def find(
+        self, path: str, maxdepth: int | None = None, withdirs: bool | None = False, detail: bool = False, **kwargs: Any
+    ) -> Any:
+        if maxdepth is not None and maxdepth < 1:
+            raise InvalidArgumentError("maxdepth must be at least 1")
+        path, prefix = self._strip_protocol(path), kwargs.get("prefix") or ""
+        found: dict[str, FileInfo] = {}
+        entries = self._tree(path, maxdepth)
+        try:
+            first = list(itertools.islice(entries, 1))
+        except MISSING:
+            with contextlib.suppress(*MISSING):
+                found[path] = self._client.stat(self._uri(path))
+        else:
+            found |= {path: _FOLDER} if withdirs and path else {}
+            for below, info in itertools.chain(first, entries):
+                if not below.startswith(prefix):
+                    continue
+                if not info.is_dir:
+                    found[_child(path, below)] = info
+                folder = below.rstrip("/") if info.is_dir else below.rpartition("/")[0]
+                while withdirs and folder and _child(path, folder) not in found:
+                    found[_child(path, folder)], folder = _FOLDER, folder.rpartition("/")[0]
+        return self._sorted(found, detail)
+
+    def du(
+        self, path: str, total: bool = True, maxdepth: int | None = None, withdirs: bool = False, **kwargs: Any
+    ) -> Any:
+        """The inherited one asks for each file's size, which the listing has already given."""
+        sizes = {name: info["size"] for name, info in self.find(path, maxdepth, withdirs, detail=True).items()}
+        return sum(sizes.values()) if total else sizes
+
+    def _tree(self, path: str, maxdepth: int | None) -> Iterator[tuple[str, FileInfo]]:
+        target = self._resolved(path).remote
+        if maxdepth is None:
+            with contextlib.suppress(UnsupportedError):
+                yield from target.scantree()
+                return
+        for name, info in list(target.scandir()):
+            yield name, info
+            if name and info.is_dir and not info.is_link and maxdepth != 1:
+                with contextlib.suppress(*MISSING):  # it has gone since it was listed
+                    deeper = self._tree(_child(path, name), maxdepth and maxdepth - 1)
+                    yield from ((f"{name}/{below}", its_info) for below, its_info in deeper)
+
+    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        pattern = stringify_path(path)
+        if "**" in pattern or maxdepth is not None or not globbing.MAGIC.search(pattern):
+            return super().glob(pattern, maxdepth, **kwargs)
+        scheme = "" if self.scheme else self._strip_protocol(pattern).partition("/")[0]
+        matches = globbing.glob(self._client._locate, self._uri(pattern) + "/" * pattern.endswith("/"))
+        found = {
+            self._strip_protocol(_child(scheme, uri.partition("://")[2])): info
+            for uri, info in matches.items()
+            if kwargs.get("withdirs", True) or not info.is_dir
+        }
+        return self._sorted(found, kwargs.get("detail", False))
+
+    def _sorted(self, found: dict[str, FileInfo], detail: bool) -> Any:
+        return {name: self._describe(name, found[name]) for name in sorted(found)} if detail else sorted(found)
+
+
+def _child(folder: str, name: str) -> str:
+    return join(folder, name) if folder else name
+
+
+def _unpickle(kind: type[Listing], storage_options: dict[str, Any], client: Client) -> Any:
+    if client is default_client():
+        return kind(**storage_options)
+    filesystem = kind(**storage_options, skip_instance_cache=True)  # the cached one is this process's own
+    filesystem._view = View(client, storage_options)
+    return filesystem

@@ -1,0 +1,1 @@
+"""Operations on many files: walking, globbing, copying and removing."""

@@ -1,0 +1,94 @@
+"""Copying and moving one file: on the server within one store, streamed between two."""
+
+import contextlib
+from collections.abc import Callable
+
+from warmfs._files import opening
+from warmfs._files.modes import Mode
+from warmfs._files.writer import FileWriter, open_writer
+from warmfs._runtime import ResolvedUri, Runtime
+from warmfs.cache.file_reader import FileReader
+from warmfs.core.errors import FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
+from warmfs.core.file_info import FileInfo, same_file
+from warmfs.registry.plugin import FileSystem
+
+_STEP = 2**21
+
+
+def copy(
+    runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None = None
+) -> None:
+    """`progress` is told of the bytes that pass through this process."""
+    if not _done_on_server(runtime, "copy", source, target):
+        _stream(runtime, source, target, progress)
+
+
+def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
+    if _done_on_server(runtime, "rename", source, target):
+        return
+    if source.remote.handle.kind.remove is FileSystem.remove:
+        uri = source.remote.uri
+        raise UnsupportedError(f"{uri}: its store cannot remove files; use copy", filename=uri)
+    before, looks_alike = _file_info(source), False
+    if before.version is None:  # then being overwritten by the copy might not show
+        with contextlib.suppress(OSError):
+            looks_alike = _alike(before, target.remote.stat())
+    copy(runtime, source, target)
+    unchanged = same_file(before, now := source.remote.stat())
+    if (looks_alike or not unchanged) and _alike(now, target.remote.stat()):
+        return  # the two URIs name one file, which must stay
+    if not unchanged:
+        uri = source.remote.uri
+        raise FileChangedError(f"{uri}: it changed while it was being moved, so it is kept", filename=uri)
+    remove(runtime, source)
+
+
+def remove(runtime: Runtime, resolved: ResolvedUri) -> None:
+    try:
+        resolved.remote.call("remove", lambda store: store.remove(resolved.remote.path))
+    finally:
+        runtime.forget(resolved)
+
+
+def _alike(one: FileInfo, other: FileInfo) -> bool:
+    return one.size == other.size and one.mtime is not None and int(one.mtime) == int(other.mtime or 0)
+
+
+def _file_info(resolved: ResolvedUri) -> FileInfo:
+    if (info := resolved.remote.stat()).is_dir:
+        raise IsDirectoryError(f"{resolved.remote.uri}: it is a folder", filename=resolved.remote.uri)
+    return info
+
+
+def _done_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri) -> bool:
+    here, there = source.remote, target.remote
+    if here.handle.kind is not there.handle.kind or source.name.store != target.name.store:
+        return False
+    if here.path == there.path:
+        _file_info(source)
+        return True
+    # The target's options say how to write, but its credentials may not reach the source.
+    fallback = (UnsupportedError,) if here.handle is there.handle else (UnsupportedError, PermissionDeniedError)
+    try:
+        with contextlib.suppress(*fallback):
+            there.call_from(here, op, lambda store: getattr(store, op)(here.path, there.path))
+            return True
+        return False
+    finally:
+        runtime.forget(target)
+        if op == "rename":
+            runtime.forget(source)
+
+
+def _stream(runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None) -> None:
+    def pour(feed: FileReader) -> None:
+        writer, offset = open_writer(runtime, target, Mode("w", None, None, None, None)), 0
+        assert isinstance(writer, FileWriter)
+        with writer:
+            while data := feed.read(offset, _STEP, 0):
+                offset += writer.write(data)
+                if progress:
+                    progress(len(data))
+
+    runtime.stats.delete(source.key)  # a copy is of the file as it is now
+    opening.read_once(runtime, source, 0, None, pour)

@@ -1,0 +1,1 @@
+"""The disk tier. docs/caching.md specifies its format."""

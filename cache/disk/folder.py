@@ -1,0 +1,102 @@
+"""The cache folder: whose it is, its lock file, and what is said when it fails."""
+
+import contextlib
+import os
+import warnings
+
+from warmfs.cache.disk import layout
+from warmfs.cache.disk.locks import LockFile, Unlock, open_lock_file
+from warmfs.core.metrics import Recorder
+
+_warned: dict[str, object] = {}  # by folder, whatever the client
+
+
+class Folder:
+    """Any thread may call it. It holds no lock."""
+
+    def __init__(self, path: str, recorder: Recorder) -> None:
+        self.path = path
+        self.root = os.path.join(path, layout.ROOT)
+        self.recorder = recorder
+        self.trusted = False  # it exists, and is this user's
+        self._lock_path = os.path.join(self.root, layout.LOCK)
+        self._lock_file: LockFile | None = None
+
+    def report(self, problem: object) -> None:
+        """Counts a problem, and warns of the folder's first."""
+        self.recorder.add(("disk_errors_total",))
+        if _warned.setdefault(self.path, token := object()) is not token:
+            return
+        message = (
+            f"warmfs: the disk cache in {self.path} has a problem: {problem}. "
+            "Reads go on from the store; further problems are only counted, in disk_errors_total."
+        )
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        except Exception:  # warnings are errors here, but the cache must never fail a read
+            with contextlib.suppress(OSError):
+                os.write(2, f"{message}\n".encode(errors="replace"))
+
+    def readable(self) -> bool:
+        """Whether there is anything here that may be believed. Makes nothing."""
+        if not self.trusted:
+            try:
+                _check_owner(self.path, root_may_own=True)
+                _check_owner(self.root)
+                self.trusted = True
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                self.report(error)
+        return self.trusted
+
+    def lock_file(self) -> LockFile:
+        """The lock file that other processes see now. Makes it and the folder if need be; may raise OSError."""
+        if (file := self._lock_file) is not None:
+            if file.is_at(self._lock_path):
+                return file
+            self._lock_file, self.trusted = None, False
+            self.report("it or its lock file was deleted while in use")
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        _check_owner(self.path, root_may_own=True)
+        os.makedirs(self.root, 0o700, exist_ok=True)
+        _check_owner(self.root)
+        self.trusted = True
+        self._lock_file = file = open_lock_file(self._lock_path)
+        return file
+
+    def try_lock(self, offset: int) -> Unlock | None:
+        """As `LockFile.try_lock`, but everyone wins if the folder is broken."""
+        try:
+            return self.lock_file().try_lock(offset)
+        except OSError as error:
+            self.report(error)
+            return lambda: None
+
+    def read_record(self, key: str) -> bytes | None:
+        """A file's checked info record."""
+        path = os.path.join(self.root, key, layout.INFO)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                record = layout.unseal(file.read(), layout.info_seed(key))
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self.report(error)
+            return None
+        if record is None:
+            self.discard_damaged(path)
+        return record
+
+    def discard_damaged(self, path: str) -> None:
+        """Its charge stays until the next recount, since its size is no longer the one that was charged."""
+        self.report(f"{os.path.relpath(path, self.path)} was damaged")
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _check_owner(path: str, *, root_may_own: bool = False) -> None:
+    """Root may own the folder that was named, as it does a mounted volume: all our files are a level down."""
+    owner = os.stat(path).st_uid
+    if hasattr(os, "geteuid") and owner != os.geteuid() and not (root_may_own and owner == 0):
+        raise PermissionError(f"{path} belongs to another user (uid {owner}); give each user a cache_dir of their own")

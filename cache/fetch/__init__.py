@@ -1,0 +1,1 @@
+"""Requests for bytes, and the scheduler that runs them."""

@@ -1,0 +1,79 @@
+"""What has been measured of the way to one store. Pure: callers bring the times."""
+
+import math
+from collections import deque
+from statistics import median_low
+from typing import NamedTuple
+
+# What is assumed until there is a measurement: an object store, seen from its own region.
+_LATENCY = 0.03
+_RATE = 50e6
+_SMALLEST_SAMPLE = 2**16  # a shorter body is over before it can be timed
+_SAMPLE_LIFE = 60.0  # seconds, so that a link that was once crowded is tried again
+_REQUESTS_PER_HEDGE = 10
+_MOST_SAVED_HEDGES = 10
+SHORTEST_HEDGE_DELAY = 0.05  # below this, a late reply is more likely our own scheduling
+
+
+class Speed(NamedTuple):
+    latency: float  # seconds to the first byte
+    single: float  # bytes a second on one connection
+    total: float  # on all together: measured if `saturated`, else what more connections should bring
+    saturated: bool  # more connections were seen to bring no more
+    probed: bool  # several connections have been seen at once
+
+    def pipe(self) -> float:
+        """Bytes under way that keep the link full. More would only queue in front of demand."""
+        return self.total * max(3 * self.latency, 0.05)
+
+
+class _Sample(NamedTuple):
+    at: float
+    crowd: float  # how many bodies were arriving, on average
+    total: float  # their joint rate
+
+
+class LinkEstimator:
+    """Any thread may call it: a race only blurs a measurement."""
+
+    def __init__(self) -> None:
+        self.received = 0  # bytes so far, on all connections
+        self._latencies: deque[float] = deque(maxlen=48)
+        self._rates: deque[float] = deque(maxlen=16)  # of one connection, however crowded
+        self._by_crowd: dict[int, deque[_Sample]] = {}  # keyed by the crowd's logarithm
+        self._hedge_credit = 0
+
+    def replied(self, latency: float) -> None:
+        self._latencies.append(latency)
+        self._hedge_credit = min(self._hedge_credit + 1, _MOST_SAVED_HEDGES * _REQUESTS_PER_HEDGE)
+
+    def transferred(self, size: int, seconds: float, size_of_all: int, now: float) -> None:
+        """Takes a body's size and duration, and what all connections received in that time."""
+        if size >= _SMALLEST_SAMPLE and seconds > 0:
+            crowd = max(size_of_all / size, 1)
+            self._rates.append(size / seconds)
+            samples = self._by_crowd.setdefault(round(math.log2(crowd)), deque(maxlen=9))
+            samples.append(_Sample(now, crowd, crowd * size / seconds))
+
+    def speed(self, connections: int, now: float) -> Speed:
+        latency = median_low(self._latencies.copy() or [_LATENCY])
+        levels = []  # (crowd, joint rate), narrowest first
+        for level, samples in sorted(self._by_crowd.copy().items()):
+            if fresh := [each for each in samples.copy() if not level or now - each.at < _SAMPLE_LIFE]:
+                levels.append((median_low(each.crowd for each in fresh), median_low(each.total for each in fresh)))
+        levels = levels or [(1, _RATE)]
+        widest, best = levels[-1][0], max(total for _, total in levels)
+        saturated = any(2.5 * crowd <= widest and 1.5 * total > best for crowd, total in levels)
+        total = best if saturated else max(best, best * connections / widest)
+        return Speed(latency, max(total / crowd for crowd, total in levels), total, saturated, widest >= 2.5)
+
+    def hedge_delay(self, awaited_bytes: int) -> float | None:
+        """The silence after which a request is far later than recent ones. None if no hedge may be sent."""
+        if self._hedge_credit < _REQUESTS_PER_HEDGE - 1:  # the late request itself is the last of its ten
+            return None
+        latencies = sorted(self._latencies.copy())
+        usual = latencies[len(latencies) * 3 // 4] + awaited_bytes / median_low(self._rates.copy() or [_RATE])
+        return max(3 * usual, SHORTEST_HEDGE_DELAY)
+
+    def hedged(self) -> None:
+        self._hedge_credit -= _REQUESTS_PER_HEDGE

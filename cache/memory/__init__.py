@@ -1,0 +1,1 @@
+"""The memory tier: blocks, their buffers, and which of them stay."""

@@ -1,0 +1,1 @@
+"""Readahead that follows a Parquet file's footer."""

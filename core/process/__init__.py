@@ -1,0 +1,1 @@
+"""Forks, exit, signals and the garbage collector."""

@@ -1,0 +1,1 @@
+"""Locks, completions, slots and threads."""

@@ -1,0 +1,26 @@
+"""Making a value once, when it is first needed."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.singleflight import share
+
+T = TypeVar("T")
+
+
+class Once(Generic[T]):
+    """A value made at first use. Threads share the making unless it stalls, and none takes a lock."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._making: dict[None, Completion[T]] = {}
+        self.made: list[T] = []
+
+    def __call__(self) -> T:
+        return self.made[0] if self.made else share(self._making, None, self._fill)
+
+    def _fill(self) -> T:
+        if not self.made:
+            self.made.append(self._make())
+        return self.made[0]

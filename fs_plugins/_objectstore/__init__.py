@@ -1,0 +1,1 @@
+"""What S3, GCS and Azure share."""

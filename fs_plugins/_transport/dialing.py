@@ -1,0 +1,135 @@
+"""Opening a socket along a route. urllib3 does the tunnels, and the TLS if the proxy is https."""
+
+import encodings.idna  # noqa: F401 (or the first look-up would import it, perhaps during a fork)
+import http.client
+import re
+import socket
+import ssl
+import time
+from typing import cast
+
+import urllib3.exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
+from urllib3.util import Url, create_urllib3_context
+
+from warmfs.core.errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnavailableError,
+    cause_of,
+    kind_of,
+)
+from warmfs.core.process import forking
+from warmfs.fs_plugins._transport.routes import Route
+from warmfs.fs_plugins._transport.tls import TlsSocket
+
+
+def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+    """Trusts the certificates in `ca_bundle` alone or, without one, the system's."""
+    context = create_urllib3_context()
+    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
+    context.set_alpn_protocols(["http/1.1"])
+    if ca_bundle is None:
+        context.load_default_certs()
+        return context
+    try:
+        context.load_verify_locations(ca_bundle)
+    except (OSError, ValueError) as error:
+        # Left as it is, a missing bundle would pass for a missing remote file.
+        message = f"option 'ca_bundle': cannot load PEM certificates from {ca_bundle!r}: {cause_of(error)}"
+        raise InvalidArgumentError(message) from None
+    return context
+
+
+def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.socket | TlsSocket:
+    """A connected socket. `tls` is needed if the host or the proxy is https."""
+    connection = _unconnected(route, tls, timeout)
+    unfinished = _Unfinished(connection)
+    forking.watch(unfinished)
+    try:
+        if route.proxy:
+            connection.connect()
+        else:
+            _connect(connection, route.address.host, timeout)
+        sock: socket.socket | TlsSocket = cast(socket.socket, connection.sock)
+        if tls and type(sock) is socket.socket:
+            # Certificates name a host without its final dot.
+            sock = TlsSocket(sock, tls, route.address.host.rstrip("."))
+        elif tls:
+            sock.suppress_ragged_eofs = False  # type: ignore[union-attr]  # urllib3's TLS, to an https proxy
+        connection.sock = None
+        return sock
+    except (OSError, UnicodeError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
+        raise _explain(error, route) from None
+    finally:
+        connection.close()
+
+
+class _Unfinished:
+    """Closes a forked child's copy of a socket that no pool knows of yet."""
+
+    def __init__(self, connection: HTTPConnection) -> None:
+        self._connection = connection
+
+    def after_fork(self) -> None:
+        if self._connection.sock:
+            self._connection.sock.close()
+
+
+def _connect(connection: HTTPConnection, host: str, timeout: float) -> None:
+    """Shares `timeout` among the host's addresses. urllib3 would give all of it to each, and a store may have eight."""
+    deadline = time.monotonic() + timeout
+    addresses = socket.getaddrinfo(host.strip("[]"), connection.port, type=socket.SOCK_STREAM)
+    for tried, (family, kind, protocol, _, address) in enumerate(addresses):
+        left = len(addresses) - tried
+        try:
+            connection.sock = sock = socket.socket(family, kind, protocol)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.settimeout(max(deadline - time.monotonic(), timeout / len(addresses)) / left)
+            sock.connect(address)
+        except OSError:
+            connection.close()
+            if left == 1:
+                raise
+        else:
+            sock.settimeout(timeout)
+            return
+
+
+def _unconnected(route: Route, tls: ssl.SSLContext | None, timeout: float) -> HTTPConnection:
+    address, proxy = route.address, route.proxy
+    if proxy is None:
+        return HTTPConnection(address.host, address.port, timeout=timeout)
+    scheme, host, port = proxy.address
+    if scheme == "http":
+        connection = HTTPConnection(host, port, timeout=timeout)
+    elif address.scheme == "http":
+        connection = HTTPSConnection(host, port, timeout=timeout, ssl_context=tls)
+    else:
+        url, config = Url(scheme, host=host, port=port), ProxyConfig(tls, False, None, None)
+        connection = HTTPSConnection(host, port, timeout=timeout, ssl_context=tls, proxy=url, proxy_config=config)
+    if address.scheme == "https":
+        headers = {"Proxy-Authorization": proxy.authorization} if proxy.authorization else {}
+        connection.set_tunnel(address.host, address.port, headers, scheme)
+    return connection
+
+
+def _explain(error: BaseException, route: Route) -> Error:
+    if isinstance(error, urllib3.exceptions.HTTPError):
+        error = error.__cause__ or error
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return FailedPreconditionError(
+            f"the certificate of {route.peer} is not trusted: {error.verify_message.rstrip('.')}; "
+            "for a private CA, set the option 'ca_bundle' to its PEM file"
+        )
+    if getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return FailedPreconditionError(f"{route.peer} does not answer in TLS; it may need http:// for https://")
+    if refusal := re.match(r"Tunnel connection failed: (40[137])", str(error)):
+        return PermissionDeniedError(
+            f"the tunnel to {route.peer} was refused with HTTP {refusal[1]}; check HTTPS_PROXY and its credentials"
+        )
+    kind = ResourceExhaustedError if kind_of(error) is ResourceExhaustedError else UnavailableError
+    return kind(f"cannot connect to {route.peer}: {cause_of(error)}")

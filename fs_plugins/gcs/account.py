@@ -1,0 +1,166 @@
+"""The GCS options, joined with Google's variables: where the store is, and who is asking."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from datetime import UTC
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import google.auth
+import google.auth.exceptions
+import google.auth.transport.requests
+import requests
+
+from warmfs.core.errors import Error, InvalidArgumentError, PermissionDeniedError, UnavailableError
+from warmfs.core.process import forking
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.singleflight import share
+from warmfs.fs_plugins._transport.cleaning import VISIBLE, clean_endpoint, trimmed
+from warmfs.registry.options import Options, option
+from warmfs.registry.options.values import Size
+from warmfs.registry.retry import Context
+
+GOOGLE = "https://storage.googleapis.com"
+_SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
+_MAX_KEY_FILE = 2**20
+_EARLY = 180.0  # seconds before its expiry at which a token is replaced
+_ENDPOINT = "the GCS endpoint (the option 'endpoint_url', or STORAGE_EMULATOR_HOST)"
+_OAUTH_ERROR = re.compile(r"\b(?:invalid_(?:grant|client|scope|request|rapt)|unauthorized_client|access_denied)\b")
+_auth: Any = google.auth  # which is only partly annotated
+
+
+class GcsOptions(Options):
+    endpoint_url: str | None = option(
+        None, description="The URL of the store. The default is STORAGE_EMULATOR_HOST, or Google's."
+    )
+    credentials_file: str | None = option(
+        None, description="A JSON key or credentials file, in place of the application default credentials."
+    )
+    token: str | None = option(None, description="An OAuth 2.0 access token. It is never refreshed.", secret=True)
+    anonymous: bool = option(False, description="Looks for no credentials and sends none, for public buckets.")
+    user_project: str | None = option(None, description="The project that pays for a Requester Pays bucket.")
+    ca_bundle: str | None = option(None, description="A PEM file of the authorities to trust.")
+    part_size: Size = option(
+        "8MiB",
+        description="How much of an upload goes in one request: a multiple of 256 KiB.",
+        minimum="256KiB",
+        maximum="5GiB",
+        per_file=True,
+    )
+    content_type: str | None = option(None, description="The media type of objects that are written.", per_file=True)
+    upload_headers: Mapping[str, str] | None = option(
+        None,
+        description="Headers for uploads and copies, such as x-goog-storage-class or x-goog-encryption-kms-key-name.",
+        per_file=True,
+        secret=True,
+    )
+
+
+class Grant(NamedTuple):
+    """The headers that prove who is asking, and the Unix time until which they are used."""
+
+    headers: Mapping[str, str]
+    until: float = math.inf
+
+
+class Account:
+    """Any thread may call it, and none takes a lock. Credentials are looked for when first needed."""
+
+    def __init__(self, options: GcsOptions, context: Context) -> None:
+        self._context = context
+        self._ca_bundle = os.path.expanduser(options.ca_bundle) if options.ca_bundle else None
+        self._file, token = trimmed(options.credentials_file), trimmed(options.token)
+        endpoint = trimmed(options.endpoint_url)
+        emulator = "" if endpoint else os.environ.get("STORAGE_EMULATOR_HOST", "").strip()
+        if emulator:
+            endpoint = emulator if "://" in emulator else f"http://{emulator}"
+        self.endpoint = clean_endpoint(endpoint or GOOGLE, _ENDPOINT).removesuffix("/storage/v1")
+        self._credentials: Any = None
+        self._refreshing: dict[None, Completion[Grant]] = {}
+        self._grant = Grant({}, -math.inf)
+        identity = ""
+        if options.anonymous or (emulator and not token and not self._file):  # as Google's clients treat an emulator
+            self._grant = Grant({})
+        elif token and self._file:
+            raise InvalidArgumentError("set only one of the options 'token' and 'credentials_file'")
+        elif token:
+            if not VISIBLE.fullmatch(token):
+                raise InvalidArgumentError("the option 'token' holds a space, control or non-ASCII character")
+            self._grant, identity = Grant({"authorization": f"Bearer {token}"}), token
+        else:
+            identity = self._file or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS", "")
+        # At Google a bucket's name is unique. Elsewhere, tenants may each have a bucket of the same name.
+        self.store = (self.endpoint, "" if self.endpoint == GOOGLE else identity)
+
+    def grant(self) -> Grant:
+        grant = self._grant
+        return grant if time.time() < grant.until else self._renewed(grant)
+
+    def instead_of(self, refused: Grant) -> Grant | None:
+        """A newer grant than one that the store refused, if these credentials can be refreshed."""
+        return None if self._credentials is None else self._renewed(refused)
+
+    def _renewed(self, old: Grant) -> Grant:
+        return share(self._refreshing, None, lambda: self._refresh() if self._grant is old else self._grant)
+
+    def _refresh(self) -> Grant:
+        headers: dict[str, str] = {}
+        with _credential_errors(), requests.Session() as session:
+            verify = {"verify": self._ca_bundle} if self._ca_bundle else {}
+            send = _auth.transport.requests.Request(session)
+            request = functools.partial(send, timeout=self._context.timeout, **verify)
+            # Finding credentials imports the module for their kind.
+            credentials = self._credentials or forking.importing(self._find_credentials)
+            self._credentials = credentials
+            credentials.refresh(request)
+            credentials.apply(headers)
+        until = math.inf
+        if credentials.expiry:
+            expiry = credentials.expiry.replace(tzinfo=UTC).timestamp()
+            until = expiry - min(_EARLY, (expiry - time.time()) / 2)
+        self._grant = grant = Grant(headers, until)
+        return grant
+
+    def _find_credentials(self) -> Any:
+        if not self._file:
+            return _auth.default(scopes=_SCOPES)[0]
+        try:
+            with Path(self._file).expanduser().open("rb") as file:
+                data = file.read(_MAX_KEY_FILE + 1)
+            if len(data) <= _MAX_KEY_FILE:
+                return _auth.load_credentials_from_dict(json.loads(data), scopes=_SCOPES)[0]
+            cause = f"is larger than the limit of {_MAX_KEY_FILE // 2**20} MiB"
+        except OSError as error:
+            cause = f"cannot be read: {error.strerror}"
+        except (ValueError, AttributeError, RecursionError, google.auth.exceptions.DefaultCredentialsError):
+            cause = "is not a JSON credentials file from Google"
+        # The name is not shown, since people paste the key itself there.
+        raise InvalidArgumentError(f"the file named by the option 'credentials_file' {cause}")
+
+
+@contextlib.contextmanager
+def _credential_errors() -> Iterator[None]:
+    """A provider's failure must not pass for a fact about the object, and its text may quote secrets."""
+    try:
+        yield
+    except Error:
+        raise
+    except google.auth.exceptions.DefaultCredentialsError:
+        raise PermissionDeniedError(
+            "no usable Google credentials were found; set GOOGLE_APPLICATION_CREDENTIALS or the option "
+            "'credentials_file', run `gcloud auth application-default login`, or for a public bucket set the option "
+            "'anonymous' to true"
+        ) from None
+    except (google.auth.exceptions.GoogleAuthError, OSError, ValueError) as error:
+        unreachable = google.auth.exceptions.TransportError
+        if isinstance(error, unreachable) or isinstance(error.__cause__, unreachable):
+            raise UnavailableError("the source of Google credentials did not answer") from None
+        kind = UnavailableError if getattr(error, "retryable", False) else PermissionDeniedError
+        code = _OAUTH_ERROR.search(str(error))
+        raise kind(f"Google credentials could not be refreshed ({code[0] if code else type(error).__name__})") from None

@@ -1,0 +1,230 @@
+"""Making a GCS object: by one request, by a resumable upload, or by copying another on the server.
+
+An upload's parts go one after another. The ways to send them at once break "all or nothing": the XML API's multipart
+upload takes no precondition, so modes x and a could overwrite, and composing shows each part as an object.
+"""
+
+import contextlib
+import functools
+import json
+import re
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from warmfs.core import errors
+from warmfs.fs_plugins._objectstore.uploads import PartUpload
+from warmfs.fs_plugins.gcs.account import GOOGLE
+from warmfs.fs_plugins.gcs.headers import TOKEN_KEY, UploadSettings
+from warmfs.fs_plugins.gcs.requests import JSON_TYPE, MAX_KEY_BYTES, Json, Name, Requests, read_json
+from warmfs.registry.appending import CHANGED
+from warmfs.registry.plugin import FileSystem
+
+ABSENT = "0"  # as a generation in a precondition
+_QUANTUM = 256 * 2**10
+_ANY_NUMBER = 2**40  # GCS limits an object's size, not the number of its parts
+_REWRITE_SECONDS = 40.0  # the store asks for a time-out of at least 30 s, and is silent while it copies
+_MOST_REPEATS = 10
+_STORED = re.compile(r"bytes=0-([0-9]{1,19})")
+_INCOMPLETE, _CANCELLED = 308, 499
+
+
+class Commit:
+    """Requests that may make an object appear. After one that got no clear answer, the object's token tells."""
+
+    def __init__(self, plugin: FileSystem, requests: Requests, name: Name, token: str) -> None:
+        if name.is_folder:
+            raise errors.IsDirectoryError("it names a folder")
+        if not name.is_storable:
+            raise errors.InvalidArgumentError(
+                f"a GCS object's name cannot be '.' or '..', hold a line break, or be over {MAX_KEY_BYTES} bytes long"
+            )
+        self._plugin, self._requests, self._name, self._token = plugin, requests, name, token
+
+    def run(self, request: Callable[[], Json]) -> Json | None:
+        """The answer to `request`, or None if a try whose reply was lost has made the object."""
+        tries = 0
+
+        def attempt() -> Json | None:
+            nonlocal tries
+            tries += 1
+            if tries > 1 and self.happened():  # sending it again could overwrite a later writer's object
+                return None
+            try:
+                return request()
+            except (errors.FileChangedError, errors.NotFoundError, errors.PermissionDeniedError) as error:
+                if tries == 1 or (happened := self.happened()) is False:
+                    raise
+                if happened:
+                    return None
+                raise errors.Error(
+                    "the store's reply was lost, and the credentials cannot read the object to see if it was written"
+                ) from error
+
+        return self._plugin.retry(attempt)
+
+    def happened(self) -> bool | None:
+        """None if the credentials may not look."""
+        try:
+            found = self._requests.find(self._name) or {}
+        except errors.PermissionDeniedError:
+            return None
+        return (found.get("metadata") or {}).get(TOKEN_KEY) == self._token
+
+
+class Upload(PartUpload[None]):
+    """With `generation`, the commit needs the object to be at that one. `old` is the object that it continues."""
+
+    def __init__(
+        self,
+        plugin: FileSystem,
+        requests: Requests,
+        settings: UploadSettings,
+        name: Name,
+        generation: str | None,
+        old: Json,
+    ) -> None:
+        self._step: int = plugin.options.part_size
+        if self._step % _QUANTUM:
+            raise errors.InvalidArgumentError(
+                f"the option 'part_size' must be a multiple of 256 KiB on GCS, such as 8MiB, not {self._step:,} bytes"
+            )
+        super().__init__(plugin, self._step, _ANY_NUMBER, in_order=True)
+        self._commit = Commit(plugin, requests, name, self.token)
+        self._retry, self._requests, self._settings = plugin.retry, requests, settings
+        self._name, self._generation = name, generation
+        self._resource = {**settings.resource(self.token, old), "name": name.key}
+        self._session = ""  # a secret: whoever has it can write the object
+        self._stored = 0
+        self._unsure = self._finished = False
+
+    def commit(self) -> None:
+        if self._generation == ABSENT and self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
+            with contextlib.suppress(errors.PermissionDeniedError):
+                if self._retry(lambda: self._requests.find(self._name)):
+                    raise errors.AlreadyExistsError("it already exists")
+        super().commit()
+
+    def put_whole(self, data: memoryview) -> None:
+        boundary = uuid.uuid4().hex
+        head = (
+            f"--{boundary}\r\nContent-Type: {JSON_TYPE['content-type']}\r\n\r\n{json.dumps(self._resource)}\r\n"
+            f"--{boundary}\r\nContent-Type: {self._resource['contentType']}\r\n\r\n"
+        )
+        body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
+        headers = {**self._settings.key_headers, "content-type": f"multipart/related; boundary={boundary}"}
+        send = functools.partial(self._requests.call, "POST", self._target("multipart"), headers, body)
+        self._guarded(lambda: self._commit.run(send))
+
+    def begin(self) -> None:
+        headers = {**self._settings.key_headers, **JSON_TYPE, "x-upload-content-type": self._resource["contentType"]}
+        body = json.dumps(self._resource).encode()
+
+        def start() -> None:
+            with self._requests.send("POST", self._target("resumable"), headers, body) as response:
+                query = urlsplit(response.headers.get("location", "")).query
+            if not query:
+                raise errors.UnavailableError("the store began an upload and named no session for it")
+            # Bytes and credentials go only to the configured endpoint, whatever host the store calls itself.
+            self._session = f"/upload/storage/v1/b/{self._name.bucket}/o?{query}"
+
+        self._guarded(lambda: self._retry(start))
+
+    def put_part(self, number: int, data: memoryview, last: bool) -> None:
+        start = number * self._step
+        advance = functools.partial(self._advance, start, data, last)
+        while not self._finished and (last or self._stored < start + len(data)):
+            self._guarded(lambda: self._retry(advance))
+
+    def complete(self, receipts: list[None]) -> None:
+        """The last part has made the object."""
+
+    def discard(self) -> None:
+        if self._session and not self._finished:
+            over = (_CANCELLED, 404, 410, 405, 501)  # the last two are from stores that cannot cancel
+            self._retry(lambda: self._requests.send("DELETE", self._session, None, b"", also=over).close())
+
+    def _advance(self, start: int, data: memoryview, last: bool) -> None:
+        """Gets the store further into this part. It may keep less than it is sent."""
+        before, stop = self._stored, start + len(data)
+        total = str(stop) if last else "*"
+        if self._unsure:
+            self._exchange("bytes */*", b"", start, stop, last)
+        if self._finished or (self._stored == stop and not last):
+            self._unsure = False
+            return
+        rest = data[self._stored - start :]
+        self._unsure = True
+        span = f"{self._stored}-{stop - 1}" if rest else "*"
+        self._exchange(f"bytes {span}/{total}", rest, start, stop, last)
+        self._unsure = False
+        if self._stored <= before and not self._finished:
+            raise errors.UnavailableError("the store kept none of the bytes that it was sent")
+
+    def _exchange(self, span: str, body: bytes | memoryview, start: int, stop: int, last: bool) -> None:
+        headers = {**self._settings.key_headers, "content-range": span}
+        with self._requests.send("PUT", self._session, headers, body, also=(_INCOMPLETE, 404, 410)) as response:
+            if response.status == _INCOMPLETE:
+                stored = _STORED.fullmatch(response.headers.get("range", ""))
+                self._stored = int(stored[1]) + 1 if stored else 0
+                if not start <= self._stored <= stop:
+                    raise errors.DataLossError(f"the store has {self._stored:,} bytes of an upload at byte {start:,}")
+                return
+            made = read_json(response) if response.status < 300 else None
+        if made is None:
+            if not (last and self._commit.happened()):
+                raise errors.FailedPreconditionError("the upload has expired or was cancelled; write the file again")
+        elif not last or str(made.get("size")) != str(stop):
+            raise errors.DataLossError("the store ended the upload with another size than was written")
+        self._finished = True
+
+    def _target(self, kind: str) -> str:
+        query = {"uploadType": kind, **self._settings.query}
+        if self._generation is not None:
+            query["ifGenerationMatch"] = self._generation
+        return self._requests.target(f"/upload/storage/v1/b/{self._name.bucket}/o", query)
+
+    def _guarded(self, action: Callable[[], object]) -> None:
+        """Says what a failed precondition means."""
+        try:
+            action()
+        except errors.FileChangedError as error:
+            if self._generation is None:  # a policy of the bucket's
+                raise errors.FailedPreconditionError(str(error)) from None
+            if self._generation == ABSENT:
+                raise errors.AlreadyExistsError("it already exists") from None
+            raise errors.FileChangedError(CHANGED) from None
+
+
+def rewrite(
+    plugin: FileSystem, requests: Requests, settings: UploadSettings, source: Name, old: Json, target: Name
+) -> None:
+    """Copies `old`, the source's resource. A large copy between places or storage classes takes many calls."""
+    token = uuid.uuid4().hex
+    commit = Commit(plugin, requests, target, token)
+    path = f"/storage/v1{source.resource}/rewriteTo{target.resource}"
+    query = {"ifSourceGenerationMatch": str(old["generation"]), **settings.copy_query}
+    headers = {**JSON_TYPE, **settings.key_headers}
+    if "customerEncryption" in old:
+        headers |= settings.source_key_headers
+    body = json.dumps(settings.resource(token, old)).encode()
+
+    def call() -> Json:
+        timeout = max(plugin.context.timeout, _REWRITE_SECONDS)
+        with requests.send("POST", requests.target(path, query), headers, body, timeout=timeout) as response:
+            return read_json(response)
+
+    seen = Counter[str]()
+    while True:
+        answer = commit.run(call)
+        if answer is None or answer.get("done"):
+            return
+        if not answer.get("rewriteToken"):
+            raise errors.DataLossError("the store left a copy unfinished, and gave no token to go on with")
+        seen[step := f"{answer['rewriteToken']} {answer.get('totalBytesRewritten')}"] += 1
+        if seen[step] > _MOST_REPEATS:
+            raise errors.UnavailableError(
+                f"the store's copy makes no progress: it gave one token more than the limit of {_MOST_REPEATS} times"
+            )
+        query["rewriteToken"] = answer["rewriteToken"]

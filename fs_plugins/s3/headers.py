@@ -1,0 +1,96 @@
+"""Which of the user's headers go on which S3 call, and which of an object's own headers a successor inherits."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+
+from warmfs.core.errors import InvalidArgumentError
+from warmfs.fs_plugins._transport.transport import clean_headers
+from warmfs.fs_plugins.s3.account import S3Options
+
+TOKEN = "x-amz-meta-warmfs-token"
+ENCRYPTION = "x-amz-server-side-encryption"
+CUSTOMER = f"{ENCRYPTION}-customer-"
+
+_CONTENT = ("cache-control", "content-disposition", "content-encoding", "content-language", "content-type", "expires")
+_METADATA = (*_CONTENT, "x-amz-meta-")
+_EVERY_CALL = ("x-amz-expected-bucket-owner", "x-amz-request-payer")
+_DELETING = ("x-amz-bypass-governance-retention", "x-amz-mfa")
+_RESERVED = (
+    TOKEN,
+    "x-amz-checksum-",
+    "x-amz-content-sha256",
+    "x-amz-copy-source",
+    "x-amz-date",
+    "x-amz-decoded-content-length",
+    "x-amz-metadata-directive",
+    "x-amz-sdk-checksum-algorithm",
+    "x-amz-security-token",
+    "x-amz-tagging-directive",
+    "x-amz-trailer",
+    "x-amz-write-offset-bytes",
+)
+
+
+class Headers:
+    """The options' headers, in lower case, sorted by the calls that take them: S3 refuses one that is out of place."""
+
+    def __init__(self, options: S3Options) -> None:
+        typed = clean_headers(options.upload_headers, content_type=options.content_type)
+        given = {name.lower(): value for name, value in typed.items()}
+        if options.requester_pays:
+            given["x-amz-request-payer"] = "requester"
+        for name in given:
+            _check(name)
+        if f"{CUSTOMER}key" in given:
+            given = {f"{CUSTOMER}algorithm": "AES256", f"{CUSTOMER}key-md5": _key_md5(given[f"{CUSTOMER}key"])} | given
+        self.every_call = _starting(given, *_EVERY_CALL)
+        self.deleting = _starting(given, *_DELETING)
+        self.customer_key = _starting(given, CUSTOMER)  # SSE-C, which reads and parts need too
+        self.creating = {name: given[name] for name in given if not name.startswith(_EVERY_CALL + _DELETING)}
+        self.sets_metadata = bool(_starting(given, *_METADATA))
+
+    def inherited(self, old: Mapping[str, str], *, same_bucket: bool) -> dict[str, str]:
+        """What a copy or a longer version takes over from the object whose reply had the headers `old`."""
+        kept = _starting(old, *_METADATA, "x-amz-website-redirect-location")
+        if same_bucket:  # another may not have the class, or the use of the key
+            kept |= _starting(old, "x-amz-storage-class")
+            if old.get(ENCRYPTION, "").startswith("aws:kms") and not _starting(self.creating, ENCRYPTION):
+                kept |= _starting(old, ENCRYPTION)
+        # Replies are read as Latin-1, and requests are sent as UTF-8.
+        return {name: value.encode("latin-1").decode(errors="replace") for name, value in kept.items()}
+
+    def without_metadata(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in headers.items() if not name.startswith(_METADATA)}
+
+    def for_source(self, old: Mapping[str, str]) -> dict[str, str]:
+        """The customer's key as a copy names it for its source, if that is encrypted with one."""
+        key = self.customer_key if f"{CUSTOMER}algorithm" in old else {}
+        return {name.replace("x-amz-", "x-amz-copy-source-", 1): value for name, value in key.items()}
+
+
+def content_md5(data: bytes | memoryview) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+
+
+def _starting(headers: Mapping[str, str], *starts: str) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.startswith(starts)}
+
+
+def _check(name: str) -> None:
+    # A store ignores a name that it does not know, so boto3's "ServerSideEncryption" would encrypt nothing.
+    if name.startswith(_RESERVED) or not (name in _CONTENT or name.startswith("x-")):
+        raise InvalidArgumentError(
+            f"the option 'upload_headers' cannot set {name!r}; it takes HTTP headers that describe the object, "
+            "such as cache-control, x-amz-storage-class and x-amz-server-side-encryption"
+        )
+
+
+def _key_md5(text: str) -> str:
+    try:
+        key = base64.b64decode(text, validate=True)
+    except ValueError:
+        key = b""
+    if len(key) != 32:
+        raise InvalidArgumentError(f"{CUSTOMER}key in the option 'upload_headers' must be 32 bytes, in base64")
+    return content_md5(key)

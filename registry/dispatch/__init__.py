@@ -1,0 +1,1 @@
+"""Calls into plugins: checked, retried, and with errors that name the URI."""

@@ -1,0 +1,247 @@
+"""Turns a plugin's replies into the exact bytes of one range of one version."""
+
+import contextlib
+import time
+import zlib
+from collections.abc import Callable, Iterable
+
+from warmfs.core.errors import (
+    DataLossError,
+    FileChangedError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    OutOfRangeError,
+    UnavailableError,
+    kind_of,
+)
+from warmfs.core.file_info import LARGEST_FILE, FileInfo, Reason, is_unmarked, same_file
+from warmfs.registry.dispatch.plugin_handle import PluginHandle
+from warmfs.registry.plugin import FileSystem, Reply
+from warmfs.registry.retry import Attempts
+
+CHANGED = "the file was replaced or removed while it was being read; open it again"
+_SKIP_BUFFER = 2**18
+
+ReadInto = Callable[[memoryview], int]
+
+
+class ResumingBody:
+    """A `Body` that checks every reply's range and version, and asks for the rest when one ends early."""
+
+    info: FileInfo
+
+    def __init__(
+        self,
+        store: PluginHandle,
+        path: str,
+        uri: str,
+        offset: int,
+        size: int,
+        known: FileInfo | None,
+        reason: Reason,
+        pulse: Callable[[], None] | None,
+    ) -> None:
+        self._tail, offset = -min(offset, 0), max(offset, 0)
+        self.position = offset
+        self.whole = False
+        self.pulse = pulse
+        self.latency = 0.0
+        self.streamed = True
+        self._store, self._path, self._uri = store, path, uri
+        self.end: int | None = offset + size  # None: to the end of a file of unknown size
+        self._known = known
+        self.reason = reason
+        self._attempts = Attempts(store.context, "read", uri)
+        self._connection = contextlib.ExitStack()
+        self._give_back: Callable[[], None] | None = None
+        self._read: ReadInto | None = None  # of the open reply
+        self._reply_start: int | None = None  # where the open or last reply took over
+        self._reply_is_whole = False
+        self._checksum: int | None = None  # of the bytes so far, when nothing else could show a change
+        self._retried(self._connect)
+
+    def readinto(self, view: memoryview) -> int:
+        try:
+            return self._retried(self._read_some, view)
+        except Exception as error:
+            explained = self._store.explain(error, self._path, self._uri)
+        raise explained
+
+    def park(self) -> None:
+        self.pulse = None
+        self._release_slot()
+
+    def close(self) -> None:
+        self._read = None
+        try:
+            with contextlib.suppress(Exception):  # the bytes are checked already, or not wanted
+                self._connection.close()
+        finally:
+            self._release_slot()
+
+    def _release_slot(self) -> None:
+        give_back, self._give_back = self._give_back, None
+        if give_back:
+            give_back()
+
+    def _retried(self, step: Callable[..., int], *args: memoryview) -> int:
+        while True:
+            try:
+                return step(*args)
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, Exception):
+                    raise
+                if self._known and issubclass(kind_of(error), NotFoundError | IsDirectoryError | NotDirectoryError):
+                    raise FileChangedError(CHANGED) from None
+                self._attempts.recover(error, self.pulse)
+
+    def _read_some(self, view: memoryview) -> int:
+        while self.end is None or self.position < self.end:
+            if self._read is None:
+                self._connect()
+            elif count := self._read(view if self.end is None else view[: self.end - self.position]):
+                if self._checksum is not None:
+                    self._checksum = zlib.crc32(view[:count], self._checksum)
+                self.position += count
+                self._received(count)
+                self._attempts.progressed()
+                if self.position == self.end:
+                    self.close()  # now, so that the connection is free before anyone can act on these bytes
+                return count
+            else:
+                self._reply_ended()
+        self.close()
+        return 0
+
+    def _received(self, count: int) -> None:
+        self._attempts.recorder.add(("fetched_bytes_total", self._store.scheme, self.reason), count)
+        self._attempts.heard()
+
+    def _reply_ended(self) -> None:
+        self.close()
+        gave_nothing = self.position == self._reply_start
+        if self.info.size is None and (gave_nothing or self._reply_is_whole):
+            self.end = self.position
+        elif gave_nothing:
+            raise UnavailableError(f"the store sent no bytes at offset {self.position}, which is inside the file")
+
+    def _connect(self) -> int:
+        self._give_back = self._attempts.take_slot(self.pulse)
+        size = max(self.end - self.position if self.end is not None else LARGEST_FILE, 1)
+        detail = f" bytes {self.position}+{size}"
+        try:
+            reply = self._attempts.attempt(lambda: self._ask(size))
+        except Exception as error:
+            self._attempts.count(error, detail)
+            raise
+        self._attempts.count(None, detail)
+        self.latency = time.monotonic() - self._attempts.began
+        self._attempts.recorder.observe("first_byte_seconds", self._store.scheme, self.latency)
+        self._accept(reply)
+        return 0
+
+    def _ask(self, size: int) -> Reply:
+        plugin, version = self._store.plugin, self._known.version if self._known else None
+        if self._tail and (reply := self._ask_for_tail(plugin)):
+            return reply
+        try:
+            return self._connection.enter_context(plugin.stream(self._path, self.position, size, version=version))
+        except OutOfRangeError:
+            return Reply(info=plugin.stat(self._path), offset=self.position, chunks=())
+
+    def _ask_for_tail(self, plugin: FileSystem) -> Reply | None:
+        size, self._tail = self._tail, 0
+        if type(plugin).stream_tail is FileSystem.stream_tail:
+            return None
+        try:
+            reply = self._connection.enter_context(plugin.stream_tail(self._path, size))
+        except (FileNotFoundError, TimeoutError):
+            raise
+        except Exception as error:
+            if time.monotonic() - self._attempts.began >= self._store.context.timeout:
+                raise  # this try has had its time, as when a connection is never accepted
+            self._attempts.count(error, " tail")
+            return None
+        if reply.info.version and reply.info.size and reply.offset == max(reply.info.size - size, 0):
+            self.position, self.end = reply.offset, reply.info.size
+            return reply
+        self._attempts.count(None, " tail")
+        self._connection.close()
+        return None
+
+    def _accept(self, reply: Reply) -> None:
+        read, info, known = reply.readinto or _reader_of(reply.chunks or ()), reply.info, self._known
+        if info.is_dir:
+            raise IsDirectoryError("it is a folder")
+        if reply.offset < 0:
+            raise DataLossError(f"the plugin's reply starts at offset {reply.offset}")
+        if known and None not in (known.size, info.size) and known.size != info.size:
+            raise FileChangedError(CHANGED)
+        empty = False
+        if is_unmarked(info) and not (known and is_unmarked(known)):
+            # A refused range says nothing about the version, so see whether there are bytes to vouch for.
+            first = bytearray(1)
+            empty = not read(memoryview(first))
+            read = read if empty else _after(bytes(first), read)
+        if known and not empty and not same_file(known, info):
+            raise FileChangedError(CHANGED)
+        size = known.size if known and known.size is not None else info.size
+        if (empty or reply.offset > self.position) and size is not None and self.position < size:
+            raise UnavailableError(f"the store did not send offset {self.position}, which is inside the file")
+        if reply.offset > self.position and size is None and not empty:
+            raise UnavailableError(f"the store sent offset {reply.offset} when asked for {self.position}")
+
+        if self._reply_start is None:
+            self._begin(reply, known or info)
+        if size is not None:
+            self.end = size if self.end is None else min(self.end, size)
+        self._reply_start, self._reply_is_whole = self.position, reply.whole
+        if not empty and (self.end is None or self.position < self.end):
+            self._skip(read, reply.offset)
+        self._read = read
+
+    def _begin(self, reply: Reply, info: FileInfo) -> None:
+        self.info = self._known = info
+        self.streamed = not isinstance(reply.chunks, tuple | list)
+        fits = self.position == 0 and info.size is not None and self.end is not None and info.size <= self.end
+        if reply.whole and reply.offset == 0 and not fits:
+            self.whole, self.position, self.end = True, 0, None
+        if self.position == 0 and reply.whole and info.version is None and info.validator is None:
+            self._checksum = 0
+
+    def _skip(self, read: ReadInto, start: int) -> None:
+        """Reads past the bytes of a reply that starts too early."""
+        left, checksum = self.position - start, 0
+        if left <= 0:
+            return
+        scratch = memoryview(bytearray(min(left, _SKIP_BUFFER)))
+        while left and (count := read(scratch[:left])):
+            checksum = zlib.crc32(scratch[:count], checksum)
+            left -= count
+            # Not progress: a server that is always cut short of this point must run out of retries.
+            self._received(count)
+        if self._checksum is not None and start == 0 and (left or checksum != self._checksum):
+            raise FileChangedError(CHANGED)
+
+
+def _reader_of(chunks: Iterable[bytes]) -> ReadInto:
+    remaining, chunk = iter(chunks), memoryview(b"")
+
+    def read(view: memoryview) -> int:
+        nonlocal chunk
+        while not chunk:
+            if (following := next(remaining, None)) is None:
+                return 0
+            chunk = memoryview(following).cast("B")
+        count = min(len(view), len(chunk))
+        view[:count], chunk = chunk[:count], chunk[count:]
+        return count
+
+    return read
+
+
+def _after(first: bytes, rest: ReadInto) -> ReadInto:
+    start = _reader_of([first])
+    return lambda view: start(view) or rest(view)
