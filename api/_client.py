@@ -13,8 +13,10 @@ from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
 from warmfs._files.writer import open_writer
 from warmfs._locator import Locator
-from warmfs._ops import copying, folders, globbing, walking
+from warmfs._ops import copying, folders, globbing
 from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.tree import Folder
+from warmfs._ops.walking import Walker
 from warmfs._runtime import Config, ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
@@ -190,12 +192,17 @@ class Client:
 
     def listdir(self, uri: UriLike) -> list[str]:
         """The sorted bare names in a folder, never cached. Raises NotFoundError or NotDirectoryError."""
-        return sorted({name for name, _ in self._locate(uri).remote.scandir()})
+        return sorted({name for name, _ in Folder(self._locate, self._locate(uri).address).children()})
 
     def walk(self, uri: UriLike) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, top down and with sorted names, but errors are raised. Links are listed and not followed."""
-        self._locate(uri)
-        return walking.walk(self._locate, os.fspath(uri))
+        self._locate(uri)  # a wrong URI is refused now, though nothing is listed until the first step
+
+        def steps() -> Iterator[tuple[str, list[str], list[str]]]:
+            for step in Walker().walk(Folder(self._locate, os.fspath(uri))):
+                yield step.folder.address, step.to_enter, sorted(step.contents.files)
+
+        return steps()
 
     def glob(self, pattern: UriLike) -> list[str]:
         """The sorted full URIs of the files and folders that match. A listing that fails is raised.

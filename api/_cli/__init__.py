@@ -110,7 +110,7 @@ def ls(uri: str, long: bool, recursive: bool) -> None:
             name = join(shown, "") if info.is_dir else shown
             rows[name] = record(name, info)
         if info.is_dir and (not globbed or (recursive and not info.is_link)):
-            for path, its in (files.below if recursive else files.children)(locate, address):
+            for path, its in files.below(locate, address, None if recursive else 1):
                 rows[join(shown, path) if globbed else path] = record(join(shown, path), its)
     if _wants_json():
         show_json(list(rows.values()))

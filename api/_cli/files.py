@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 
 from warmfs._cli.output import progress
@@ -10,6 +10,7 @@ from warmfs._client import Client
 from warmfs._locator import Locator, join
 from warmfs._ops import copying, globbing
 from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.tree import EVERYTHING, Folder, ToDepth, scan
 from warmfs._runtime import ResolvedUri
 from warmfs.core.errors import (
     AlreadyExistsError,
@@ -29,7 +30,6 @@ from warmfs.core.uri import is_below
 Entry = tuple[str, FileInfo]
 
 _FILES_AT_ONCE = 16
-_FOLDER = FileInfo(size=0, is_dir=True)
 
 
 def find(client: Client, text: str) -> tuple[list[Entry], bool]:
@@ -45,33 +45,10 @@ def find(client: Client, text: str) -> tuple[list[Entry], bool]:
         raise
 
 
-def below(locate: Locator, address: str) -> list[Entry]:
-    """All in a folder at any depth, sorted, by relative path. Folders end in "/". Links are not followed."""
-    try:
-        entries = list(_flat(locate(address)))
-    except UnsupportedError:
-        entries, level = [], [""]
-        while level:
-            found = map_in_parallel(lambda path: children(locate, address, path), level, _FILES_AT_ONCE)
-            entries += (latest := [entry for listing in found for entry in listing])
-            level = [path for path, info in latest if info.is_dir and not info.is_link]
-    return sorted(entries, key=lambda entry: entry[0])
-
-
-def children(locate: Locator, address: str, folder: str = "") -> list[Entry]:
-    listing = locate(join(address, folder)).remote.scandir()
-    return sorted({folder + name + "/" * info.is_dir: info for name, info in listing}.items())
-
-
-def _flat(resolved: ResolvedUri) -> Iterator[Entry]:
-    folders = {""}
-    for path, info in resolved.remote.scantree():
-        if path and not path.endswith("/"):
-            yield path, info
-        while (path := path[: path.rfind("/") + 1]) not in folders:
-            folders.add(path)
-            yield path, _FOLDER
-            path = path[:-1]
+def below(locate: Locator, address: str, depth: int | None = None) -> list[Entry]:
+    """What is in a folder, sorted, by relative path. Folders end in "/". Links are not followed."""
+    entries = scan(Folder(locate, address), ToDepth(depth) if depth else EVERYTHING)
+    return sorted({entry.path: entry.info for entry in entries}.items())
 
 
 def prefetch(client: Client, texts: tuple[str, ...]) -> None:

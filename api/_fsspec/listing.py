@@ -1,9 +1,8 @@
 """The fsspec adapter's paths, facts and listings. Unlike the inherited ones, none of these swallows an error."""
 
 import contextlib
-import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -17,6 +16,8 @@ from warmfs._fsspec.storage_options import refuse_versions
 from warmfs._fsspec.views import View
 from warmfs._locator import join
 from warmfs._ops import globbing
+from warmfs._ops.tree import EVERYTHING, FOLDER, Entry, Folder, ToDepth, scan
+from warmfs._ops.walking import Contents, Step, Walker
 from warmfs._runtime import ResolvedUri
 from warmfs.core.errors import InvalidArgumentError, UnsupportedError
 from warmfs.core.file_info import FileInfo
@@ -25,7 +26,6 @@ from warmfs.core.uri import is_below
 Info = dict[str, Any]
 
 MISSING = (FileNotFoundError, NotADirectoryError)
-_FOLDER = FileInfo(size=0, is_dir=True)
 
 
 class Listing(AbstractFileSystem):  # type: ignore[misc]
@@ -113,55 +113,76 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         self._client._runtime.stats.delete_matching(lambda key: is_below(key[1], below))
 
     def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
-        path, found = self._strip_protocol(path), {}
+        path = self._strip_protocol(path)
         try:
-            for name, info in self._resolved(path).remote.scandir():
-                if name and (name not in found or not info.is_dir):
-                    found[name] = self._describe(_child(path, name), info)
-        except NotADirectoryError:
-            found = {"": self.info(path)}
-        except FileNotFoundError:
-            if found or path not in self._made.copy():
-                raise
-        listing = [found[name] for name in sorted(found)]
+            entries = self._scan(path, 1)
+        except MISSING as error:
+            file = self._file_in_place_of_folder(path, error)
+            found = {path: file} if file else {}
+        else:
+            found = _by_path(path, entries)
+        listing = [self._describe(name, found[name]) for name in sorted(found)]
         # fsspec's default is the details; that of s3fs, gcsfs and adlfs is the names.
         return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
 
+    def _scan(self, path: str, maxdepth: int | None) -> Iterator[Entry]:
+        return scan(Folder(self._client._locate, self._uri(path)), ToDepth(maxdepth) if maxdepth else EVERYTHING)
+
+    def _file_in_place_of_folder(self, path: str, error: OSError) -> FileInfo | None:
+        """To fsspec a file lists as itself. None for a folder that was just made. Otherwise `error` is raised."""
+        if isinstance(error, NotADirectoryError):
+            return self._client.stat(self._uri(path))
+        if isinstance(error, FileNotFoundError) and path in self._made.copy():
+            return None
+        raise error
+
     def walk(
         self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = None, **kwargs: Any
-    ) -> Any:
-        def unless_missing(error: OSError) -> None:
-            if not isinstance(error, MISSING):
-                raise error
+    ) -> Iterator[tuple[str, Any, Any]]:
+        _check_depth(maxdepth)
+        path, shaped = self._strip_protocol(path), dict if kwargs.get("detail") else list
+        handler = on_error if callable(on_error) else None
+        # Callers prune at any depth, and a flat listing would fetch what they leave out.
+        walker = Walker(top_down=topdown, max_depth=maxdepth, details=True, lookahead=0, on_error=handler)
+        try:
+            steps = self._begin_walk(walker, path)
+        except OSError as error:
+            if handler:
+                handler(error)
+            elif on_error == "raise" or not isinstance(error, MISSING):
+                raise
+            return
+        for step in steps:
+            parent = _child(path, step.folder.path) if step.folder.path else path
+            folders, files = (
+                {name: self._describe(_child(parent, name) if name else parent, infos[name]) for name in sorted(infos)}
+                for infos in (step.contents.folders, step.contents.files)
+            )
+            to_enter = shaped(folders)
+            yield parent.removesuffix("/"), to_enter, shaped(files)
+            step.to_enter[:] = to_enter
 
-        return super().walk(
-            path, maxdepth, topdown, unless_missing if on_error in (None, "omit") else on_error, **kwargs
-        )
+    def _begin_walk(self, walker: Walker, path: str) -> Iterable[Step]:
+        top = Folder(self._client._locate, self._uri(path))
+        try:
+            return walker.walk(top)
+        except MISSING as error:
+            file = self._file_in_place_of_folder(path, error)
+            return [Step(top, Contents(files={"": file} if file else {}), [])]
 
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool | None = False, detail: bool = False, **kwargs: Any
     ) -> Any:
-        if maxdepth is not None and maxdepth < 1:
-            raise InvalidArgumentError("maxdepth must be at least 1")
+        _check_depth(maxdepth)
         path, prefix = self._strip_protocol(path), kwargs.get("prefix") or ""
-        found: dict[str, FileInfo] = {}
-        entries = self._tree(path, maxdepth)
         try:
-            first = list(itertools.islice(entries, 1))
+            entries = self._scan(path, maxdepth)
         except MISSING:
             with contextlib.suppress(*MISSING):
-                found[path] = self._client.stat(self._uri(path))
-        else:
-            found |= {path: _FOLDER} if withdirs and path else {}
-            for below, info in itertools.chain(first, entries):
-                if not below.startswith(prefix):
-                    continue
-                if not info.is_dir:
-                    found[_child(path, below)] = info
-                folder = below.rstrip("/") if info.is_dir else below.rpartition("/")[0]
-                while withdirs and folder and _child(path, folder) not in found:
-                    found[_child(path, folder)], folder = _FOLDER, folder.rpartition("/")[0]
-        return self._sorted(found, detail)
+                return self._sorted({path: self._client.stat(self._uri(path))}, detail)
+            return self._sorted({}, detail)
+        found = _by_path(path, (each for each in _with_prefix(entries, prefix) if withdirs or not each.info.is_dir))
+        return self._sorted(found | {path: FOLDER} if withdirs and path else found, detail)
 
     def du(
         self, path: str, total: bool = True, maxdepth: int | None = None, withdirs: bool = False, **kwargs: Any
@@ -169,19 +190,6 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         """The inherited one asks for each file's size, which the listing has already given."""
         sizes = {name: info["size"] for name, info in self.find(path, maxdepth, withdirs, detail=True).items()}
         return sum(sizes.values()) if total else sizes
-
-    def _tree(self, path: str, maxdepth: int | None) -> Iterator[tuple[str, FileInfo]]:
-        target = self._resolved(path).remote
-        if maxdepth is None:
-            with contextlib.suppress(UnsupportedError):
-                yield from target.scantree()
-                return
-        for name, info in list(target.scandir()):
-            yield name, info
-            if name and info.is_dir and not info.is_link and maxdepth != 1:
-                with contextlib.suppress(*MISSING):  # it has gone since it was listed
-                    deeper = self._tree(_child(path, name), maxdepth and maxdepth - 1)
-                    yield from ((f"{name}/{below}", its_info) for below, its_info in deeper)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         pattern = stringify_path(path)
@@ -202,6 +210,32 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
 
 def _child(folder: str, name: str) -> str:
     return join(folder, name) if folder else name
+
+
+def _check_depth(maxdepth: int | None) -> None:
+    if maxdepth is not None and maxdepth < 1:
+        raise InvalidArgumentError("maxdepth must be at least 1")
+
+
+def _with_prefix(entries: Iterable[Entry], prefix: str) -> Iterator[Entry]:
+    """The entries whose relative paths start with `prefix`, and the folders above them."""
+    above: list[Entry] = []
+    for entry in entries:
+        if entry.path.startswith(prefix):
+            yield from above
+            above.clear()
+            yield entry
+        elif entry.info.is_dir and prefix.startswith(entry.path):
+            above.append(entry)
+
+
+def _by_path(top: str, entries: Iterable[Entry]) -> dict[str, FileInfo]:
+    """fsspec has one entry for each path, so `p` beside `p/q` is a file, and `top//` is not told from `top`."""
+    found = {}
+    for parent, name, info in entries:
+        if (relative := parent + name) and ((path := _child(top, relative)) not in found or not info.is_dir):
+            found[path] = info
+    return found
 
 
 def _unpickle(kind: type[Listing], storage_options: dict[str, Any], client: Client) -> Any:

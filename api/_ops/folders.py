@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from warmfs._locator import Locator, join
+from warmfs._ops.tree import Folder, Pairs
+from warmfs._ops.walking import Walker
 from warmfs._runtime import ResolvedUri
 from warmfs.core.errors import (
     AlreadyExistsError,
@@ -12,7 +14,6 @@ from warmfs.core.errors import (
     NotDirectoryError,
     NotFoundError,
     UnavailableError,
-    UnsupportedError,
 )
 
 _BATCH = 1000  # the most that S3 deletes in one request
@@ -60,7 +61,7 @@ def rmtree(locate: Locator, resolved: ResolvedUri) -> None:
         )
     batch = None
     try:
-        for batch in _batches(_doomed(locate, resolved, errors)):
+        for batch in _batches(_removal_order(locate, resolved, errors)):
             errors += target.remove_many(batch)[:1]
             if errors and isinstance(errors[-1], UnavailableError):
                 break  # each further batch would wait out the time-out again
@@ -77,26 +78,39 @@ def _batches(groups: Iterable[Iterable[str]]) -> Iterator[list[str]]:
             yield batch
 
 
-def _doomed(locate: Locator, resolved: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:
+def _removal_order(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:
     """Groups of paths, each removed before the next is looked at. Folders end in "/", and follow their contents."""
-    root, folders = join(resolved.remote.path, ""), []
-    entries = resolved.remote.scantree()
-    try:
-        first = list(itertools.islice(entries, 1))
-    except UnsupportedError:
-        yield from _doomed_by_folder(locate, _real_folder(locate, resolved), errors)
-        return
+    if (keys := Folder(locate, top.address).keys()) is not None:
+        return _files_then_markers(join(top.remote.path, ""), keys)
+    return _bottom_up(locate, _real_folder(locate, top), errors)
+
+
+def _files_then_markers(root: str, keys: Pairs) -> Iterator[Iterable[str]]:
+    markers = []
 
     def files() -> Iterator[str]:
-        for path, info in itertools.chain(first, entries):
-            if info.is_dir or not path or path.endswith("/"):
-                folders.append(join(root + path, ""))
+        for key, _ in keys:
+            if not key or key.endswith("/"):
+                markers.append(root + key)
             else:
-                yield root + path
+                yield root + key
 
     yield files()
-    folders.sort(key=lambda path: -path.count("/"))
-    yield from (list(level) for _, level in itertools.groupby(folders, lambda path: path.count("/")))
+    markers.sort(key=lambda path: -path.count("/"))
+    yield from (list(level) for _, level in itertools.groupby(markers, lambda path: path.count("/")))
+
+
+def _bottom_up(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:
+    def note(error: OSError) -> None:
+        if isinstance(error, UnavailableError):  # each further folder would wait out the time-out again
+            raise error
+        errors.append(error)
+
+    for step in Walker(top_down=False, lookahead=0, on_error=note).walk(Folder(locate, top.address)):
+        path = join(top.remote.path, step.folder.path)
+        links = [name for name, info in step.contents.folders.items() if info.is_link]
+        yield [path + name for name in (*step.contents.files, *links)]
+        yield [path]
 
 
 def _real_folder(locate: Locator, resolved: ResolvedUri) -> ResolvedUri:
@@ -110,23 +124,3 @@ def _real_folder(locate: Locator, resolved: ResolvedUri) -> ResolvedUri:
     return (
         locate(os.path.realpath(resolved.remote.path)) if resolved.scheme == "file" and ".." in segments else resolved
     )
-
-
-def _doomed_by_folder(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:
-    todo = [(top, False)]
-    while todo:
-        resolved, emptied = todo.pop()
-        path = join(resolved.remote.path, "")
-        if emptied:
-            yield [path]
-            continue
-        try:
-            entries = list(resolved.remote.scandir())
-        except OSError as error:
-            if resolved is top or isinstance(error, UnavailableError):
-                raise
-            errors += [] if isinstance(error, NotFoundError) else [error]
-            continue
-        yield [path + name for name, info in entries if not info.is_dir or info.is_link]
-        todo.append((resolved, True))
-        todo += [(locate.child(resolved, name), False) for name, info in entries if info.is_dir and not info.is_link]

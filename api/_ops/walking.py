@@ -1,104 +1,134 @@
-"""Walking a tree of folders, in as few requests as the store allows."""
+"""Walking a tree a folder at a time, under the rules of `tree`, so that the caller can prune it as it goes."""
 
-from collections.abc import Iterator
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from warmfs._locator import Locator, join
-from warmfs._runtime import ResolvedUri
-from warmfs.core.errors import NotDirectoryError, NotFoundError, UnsupportedError
+from warmfs._ops.tree import MISSING, Entry, Folder, Pairs
+from warmfs.core.file_info import FileInfo
 
-Step = tuple[str, list[str], list[str]]
-
-_MOST_HELD = 250_000  # entries of a flat listing; past that, folders are listed one by one
+_UNDESCRIBED = FileInfo(size=None)
 
 
 @dataclass
-class _Folder:
-    files: set[str] = field(default_factory=set)
-    folders: dict[str, "_Folder | None"] = field(default_factory=dict)  # None until it has been listed
-    links: set[str] = field(default_factory=set)
+class Contents:
+    """What is directly in one folder."""
+
+    files: dict[str, FileInfo] = field(default_factory=dict)
+    folders: dict[str, FileInfo] = field(default_factory=dict)  # links to folders too
+
+    def add(self, name: str, info: FileInfo, details: bool) -> None:
+        if info.is_dir:
+            self.folders[name] = info
+        else:
+            self.files[name] = info if details else _UNDESCRIBED
+
+
+@dataclass
+class Step:
+    """One folder of a walk. Going top down, the caller may change `to_enter` to prune or reorder the rest."""
+
+    folder: Folder
+    contents: Contents
+    to_enter: list[str]
+
+
+_Subtree = dict[str, Contents]  # by `Folder.path`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Walker:
+    """Walks trees. It holds the contents of the folders above the current one, and at most `lookahead` more entries."""
+
+    top_down: bool = True
+    max_depth: int | None = None  # at 1, only the top is listed
+    details: bool = False  # whether to keep each file's info, which takes several times the memory of its name
+    lookahead: int = 250_000  # entries of a flat listing to hold; with 0, each folder is listed by itself
+    on_error: Callable[[OSError], object] | None = None  # if it returns, the folder that failed is left out
+
+    def walk(self, top: Folder) -> Iterator[Step]:
+        """An error in the first request for `top` is raised from this call, and does not go to `on_error`."""
+        return self._steps(top, top.children())
+
+    def _steps(self, top: Folder, children: Pairs) -> Iterator[Step]:
+        # A stack in place of recursion, since a tree may be deeper than Python's own stack. Each level holds a folder
+        # that has been listed, and its subfolders that are still to be entered.
+        levels: list[tuple[Step | None, Iterator[tuple[Folder, _Subtree]]]] = [(None, iter([(top, {})]))]
+        while levels:
+            if (following := next(levels[-1][1], None)) is None:
+                finished, _ = levels.pop()
+                if finished and not self.top_down:
+                    yield finished
+                continue
+            folder, subtree = following
+            listed_ahead = subtree.pop(folder.path, None)
+            if contents := listed_ahead or self._list(folder, children if folder is top else None):
+                step = Step(folder, contents, sorted(contents.folders))
+                if self.top_down:
+                    yield step
+                subfolders = self._subfolders(step, subtree if listed_ahead else None)
+                levels.append((step, iter(()) if len(levels) == self.max_depth else subfolders))
+
+    def _list(self, folder: Folder, children: Pairs | None) -> Contents | None:
+        contents = Contents()
+        try:
+            for name, info in children or folder.children():
+                contents.add(name, info, self.details)
+        except OSError as error:
+            if self.on_error is None:
+                raise
+            self.on_error(error)
+            return None
+        return contents
+
+    def _subfolders(self, step: Step, subtree: _Subtree | None) -> Iterator[tuple[Folder, _Subtree]]:
+        """The folders to enter, each with what is already known of the tree below it."""
+        folders, flat = step.contents.folders, None
+        # A flat listing cannot leave out what the caller has pruned, and saves nothing on a single subfolder.
+        if subtree is None and self.lookahead and len(step.to_enter) == len(folders) > 1:
+            flat = _FlatListing(step.folder, self.lookahead, self.details)
+        for name in step.to_enter:
+            if name not in folders or not folders[name].is_link:
+                yield step.folder.child(name), flat.take(name) if flat else subtree or {}
 
 
 class _FlatListing:
-    """One flat listing, handed out a subfolder at a time."""
+    """One flat listing of a folder, handed out a subfolder at a time. It stops for good once it holds `limit`."""
 
-    def __init__(self, resolved: ResolvedUri) -> None:
-        self._entries = resolved.remote.scantree()
-        self._root = _Folder()
-        self._sizes: dict[str, int] = {}
+    def __init__(self, folder: Folder, limit: int, details: bool) -> None:
+        self._top, self._limit, self._details = folder.path, limit, details
+        self._entries: Iterator[Entry] | None = None
+        with contextlib.suppress(*MISSING):  # it has been emptied since it was listed
+            self._entries = folder.descendants()
+        self._subtrees: dict[str, _Subtree] = {}
+        self._sizes: Counter[str] = Counter()
         self._held = 0
-        self._current: str | None = None  # the subfolder that the listing is in, which is not complete yet
-        self._usable = True
+        self._incomplete: str | None = None  # the subfolder that the listing has reached
 
-    def take(self, name: str) -> _Folder | None:
-        """None if the subfolder must be listed by itself."""
-        while self._usable and (name not in self._root.folders or name == self._current):
-            try:
-                self._add(next(self._entries)[0])
-            except StopIteration:
-                self._usable, self._current = False, None
-            except (UnsupportedError, NotFoundError):
-                self._usable = False
+    def take(self, name: str) -> _Subtree:
+        """Empty if the subfolder must be listed by itself."""
+        while self._entries and (name not in self._subtrees or name == self._incomplete):
+            if entry := next(self._entries, None):
+                self._add(entry)
+            else:
+                self._entries = self._incomplete = None
         self._held -= self._sizes.pop(name, 0)
-        return None if name == self._current else self._root.folders.pop(name, None)
+        subtree = self._subtrees.pop(name, {})
+        return {} if name == self._incomplete else subtree
 
-    def _add(self, path: str) -> None:
-        *parents, name = path.split("/")
-        self._current = parents[0] if parents else None
-        if not parents:
+    def _add(self, entry: Entry) -> None:
+        path = entry.path
+        subfolder, slash, _ = path[len(self._top) :].partition("/")
+        self._incomplete = subfolder if slash else None
+        if not slash:
             return
-        folder = self._root
-        for parent in parents:
-            below = folder.folders.get(parent)
-            if below is None:
-                below = folder.folders[parent] = _Folder()
-            folder = below
-        if name:
-            folder.files.add(name)
-        self._sizes[parents[0]] = self._sizes.get(parents[0], 0) + 1
+        subtree = self._subtrees.setdefault(subfolder, {})
+        if entry.info.is_dir:
+            subtree.setdefault(path, Contents())
+        if entry.parent != self._top:
+            subtree[entry.parent].add(entry.name, entry.info, self._details)
+        self._sizes[subfolder] += 1
         self._held += 1
-        self._usable = self._held < _MOST_HELD
-
-
-def walk(locate: Locator, top: str) -> Iterator[Step]:
-    # For each level that is open: the subfolders still to visit, and how to get at their contents.
-    levels: list[Iterator[tuple[str, _Folder | None]]] = [iter([(top, None)])]
-    while levels:
-        if (visit := next(levels[-1], None)) is None:
-            levels.pop()
-            continue
-        address, folder = visit
-        resolved = None
-        if folder is None:
-            resolved = locate(address)
-            try:
-                folder = _list(resolved)
-            except (NotFoundError, NotDirectoryError):
-                if len(levels) == 1:
-                    raise
-                folder = _Folder()  # it was listed, and has gone or never had children
-        names = sorted(folder.folders)
-        yield address, names, sorted(folder.files)
-        # A flat listing cannot leave out what the caller has pruned.
-        flat = _FlatListing(resolved) if resolved and len(names) == len(folder.folders) > 1 else None
-        levels.append(_subfolders(address, folder, names, flat))
-
-
-def _subfolders(
-    address: str, folder: _Folder, names: list[str], flat: _FlatListing | None
-) -> Iterator[tuple[str, _Folder | None]]:
-    for name in names:
-        if name not in folder.links:
-            yield join(address, name or "/"), flat.take(name) if flat else folder.folders.pop(name, None)
-
-
-def _list(resolved: ResolvedUri) -> _Folder:
-    folder = _Folder()
-    for name, info in resolved.remote.scandir():
-        if not info.is_dir:
-            folder.files.add(name)
-            continue
-        folder.folders[name] = None
-        if info.is_link:
-            folder.links.add(name)
-    return folder
+        if self._held >= self._limit:
+            self._entries = None

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import warmfs
-from warmfs._ops import walking
+from warmfs._locator import join
 from warmfs.fs_plugins import memory
 from warmfs.fs_plugins.local import LocalFileSystem
 from warmfs.fs_plugins.memory import MemoryFileSystem
@@ -38,9 +38,7 @@ def twins(tmp_path_factory):
         yield client, plant(client, str(tmp_path_factory.mktemp("tree"))), plant(client, "memory://twin")
 
 
-@pytest.mark.parametrize("most_held", [1, 2, 1000])
-def test_walk_is_os_walk(twins, monkeypatch, most_held):
-    monkeypatch.setattr(walking, "_MOST_HELD", most_held)
+def test_walk_is_os_walk(twins):
     client, local, remote = twins
     expected = []
     for folder, names, files in os.walk(local):
@@ -147,7 +145,7 @@ def test_rmtree_refuses_the_root_of_a_store(client):
 def test_odd_keys_are_walked_and_removed_literally(client):
     for key in ("odd/d//f", "odd/d/../x", "odd/m/", "odd/p", "odd/p/q"):
         memory.put(key, b"")
-    files = [walking.join(folder, name) for folder, _, names in client.walk("memory://odd") for name in names]
+    files = [join(folder, name) for folder, _, names in client.walk("memory://odd") for name in names]
     assert sorted(files) == [f"memory://odd/{key}" for key in ("d/../x", "d//f", "p", "p/q")]
     client.rmtree("memory://odd")
     assert not client.exists("memory://odd")
