@@ -12,22 +12,14 @@ from warmfs._files.decoding import decoded
 from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
 from warmfs._files.writer import open_writer
-from warmfs._locator import Locator
-from warmfs._ops import copying, folders, globbing
+from warmfs._locator import Locator, Overrides
+from warmfs._ops import copying, folders, globbing, reading
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.tree import Folder
 from warmfs._ops.walking import Walker
 from warmfs._runtime import Config, ResolvedUri, Runtime
-from warmfs.cache.block_cache import check_range
-from warmfs.cache.file_reader import FileReader
-from warmfs.cache.spans import merged_spans
-from warmfs.core.errors import (
-    InvalidArgumentError,
-    NotDirectoryError,
-    NotFoundError,
-    OutOfRangeError,
-)
-from warmfs.core.file_info import LARGEST_FILE, FileInfo
+from warmfs.core.errors import InvalidArgumentError, NotDirectoryError, NotFoundError
+from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Metrics
 from warmfs.core.uri import UriLike
 from warmfs.registry.options import OptionInfo
@@ -60,9 +52,18 @@ class Client:
         settings = Settings.load(registry)
         for scope, scoped in (*(scopes or {}).items(), (None, options)):
             settings = settings.updated(registry, scope, scoped, defer_unknown_scheme=True)
-        self._runtime = Runtime(Config(registry, settings))
-        self._locate = Locator(self._runtime)
-        self._id = os.urandom(16)
+        self._attach(Runtime(Config(registry, settings)), os.urandom(16))
+
+    def _attach(self, runtime: Runtime, identity: bytes) -> None:
+        self._runtime, self._locate, self._id = runtime, Locator(runtime), identity
+        self._base: Client | None = None  # the client that this one is a view of
+
+    def _view(self, overrides: Overrides) -> "Client":
+        """This client with further options on top. The two share everything else."""
+        view = Client.__new__(Client)
+        view._attach(self._runtime, self._id)
+        view._locate, view._base = Locator(self._runtime, overrides), self._base or self
+        return view
 
     def open(
         self,
@@ -105,56 +106,25 @@ class Client:
         """
         if size is not None:
             return self.read_ranges(uri, [(offset, size)])[0]
-        offset, _ = check_range(offset, 0)
-        resolved = self._locate(uri)
-        return opening.read_once(
-            self._runtime, resolved, offset, LARGEST_FILE, lambda feed: feed.read_ranges([(offset, None)])[0]
-        )
+        [(offset, _)] = reading.checked_ranges([(offset, 0)])
+        return reading.read_to_end(self._runtime, self._locate(uri), offset)
 
     def read_ranges(self, uri: UriLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """The bytes of each `(offset, size)`, in the order given, all of one version. Errors are as for `read`.
 
         Nearby ranges share a request, and the rest are fetched in parallel.
         """
-        try:
-            pairs = [(offset, size) for offset, size in ranges]
-        except (TypeError, ValueError):
-            raise InvalidArgumentError("ranges must be pairs of (offset, size)") from None
-        pairs = [check_range(*pair) for pair in pairs]
-        resolved = self._locate(uri)
-
-        def read_all(feed: FileReader) -> list[bytes]:
-            pieces = feed.read_ranges(pairs)
-            for (offset, size), piece in zip(pairs, pieces, strict=True):
-                if size and not piece:
-                    message = f"{resolved.remote.uri}: offset {offset} is at or past the end of the file"
-                    raise OutOfRangeError(message, filename=resolved.remote.uri)
-            return pieces
-
-        if not any(size for _, size in pairs):
-            return [b""] * len(pairs)
-        first = next(merged_spans(pairs, LARGEST_FILE, 1, LARGEST_FILE), range(1))
-        return opening.read_once(self._runtime, resolved, first.start, len(first), read_all)
+        checked = reading.checked_ranges(ranges)
+        return reading.read_ranges(self._runtime, self._locate(uri), checked)
 
     def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
         """Brings whole files into the cache, in parallel, and waits for them. A lone string or path is one URI.
 
         What does not fit the cache is evicted again. The first error is raised.
         """
-
-        def load(uri: UriLike) -> None:
-            resolved = self._locate(uri)
-            cached = resolved.remote.handle.kind.cacheable
-            opening.read_once(
-                self._runtime,
-                resolved,
-                0,
-                LARGEST_FILE if cached else 1,
-                FileReader.load if cached else FileReader.size,
-            )
-
-        lone = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
-        map_in_parallel(load, cast(Iterable[UriLike], [uris] if lone else uris), self._runtime.engine.width)
+        is_single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
+        each = cast(Iterable[UriLike], [uris] if is_single else uris)
+        map_in_parallel(lambda uri: reading.load(self._runtime, self._locate(uri)), each, self._runtime.engine.width)
         if disk := self._runtime.engine.disk:
             disk.flush(self.get_option("timeout"))
 
@@ -310,7 +280,7 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._runtime.closed:
-            _clients.setdefault(self._id, self)
+            _clients.setdefault(self._id, self._base or self)
         registry, settings, revision = self._runtime.config
         return _unpickle_client, (self._id, registry, settings.explicit, revision)
 
@@ -318,8 +288,8 @@ class Client:
 def _unpickle_client(identity: bytes, registry: Registry, explicit: Explicit, revision: int) -> Client:
     if (client := _clients.get(identity)) is None:
         copy = Client.__new__(Client)
-        copy._runtime = Runtime(Config(registry, Settings.load(registry).with_explicit(explicit), revision))
-        copy._locate, copy._id = Locator(copy._runtime), identity
+        settings = Settings.load(registry).with_explicit(explicit)
+        copy._attach(Runtime(Config(registry, settings, revision)), identity)
         client = _clients.setdefault(identity, copy)
         _unpickled_lately.append(client)
 

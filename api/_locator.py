@@ -26,10 +26,6 @@ class Locator:
         scheme = self.runtime.config.registry.canonical(scheme)
         return {**self.overrides.get(None, {}), **self.overrides.get(scheme, {}), **per_file}
 
-    def child(self, folder: ResolvedUri, name: str) -> ResolvedUri:
-        """The empty name is a folder of its own, as in `d//f`."""
-        return self(join(folder.address, name or "/"))
-
 
 def join(folder: str, name: str) -> str:
     return folder + name if folder.endswith("/") else f"{folder}/{name}"

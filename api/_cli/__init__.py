@@ -8,7 +8,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -17,14 +17,12 @@ from warmfs._cli.output import complain, record, show_json, show_table, shown_ti
 from warmfs._client import Client
 from warmfs._default import default_client
 from warmfs._install import child_environment
+from warmfs._internals import ClientInternals
 from warmfs._locator import join
 from warmfs.core.errors import Error, FailedPreconditionError, InvalidArgumentError, cause_of, printable
 from warmfs.core.redaction import shown_uri
 from warmfs.core.uri import split_uri
 from warmfs.registry.settings.scopes import parse_scope
-
-if TYPE_CHECKING:
-    from warmfs.cache.disk.tier import DiskTier
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,18 +58,19 @@ def _configure(schemes: Iterable[str]) -> list[assignments.Assignment]:
     context = click.get_current_context()
     if _wants_json() and not any(parameter.name == "json" for parameter in context.command.params):
         raise InvalidArgumentError("--json serves only ls, stat, options and cache info")
-    return assignments.configure(default_client(), context.meta["options"], schemes)
+    return assignments.configure(ClientInternals(default_client()), context.meta["options"], schemes)
 
 
-def _client(*uris: str) -> Client:
+def _configured_for(*uris: str) -> ClientInternals:
+    """The default client, with the command's options applied."""
     _configure(split_uri(uri)[0] for uri in uris)
-    return default_client()
+    return ClientInternals(default_client())
 
 
-def _disk(client: Client) -> "DiskTier":
-    if disk := client._runtime.engine.disk:
-        return disk
-    if client.get_option("cache_dir"):
+def _require_disk_cache(internals: ClientInternals) -> None:
+    if internals.has_disk_cache:
+        return
+    if internals.client.get_option("cache_dir"):
         raise FailedPreconditionError("the disk cache is off, since disk_max_bytes is 0")
     raise FailedPreconditionError("this needs a disk cache; set cache_dir with -o cache_dir=FOLDER or WARMFS_CACHE_DIR")
 
@@ -88,7 +87,7 @@ def cli() -> None:
 @click.argument("uris", metavar="URI...", nargs=-1, required=True)
 def cat(uris: tuple[str, ...]) -> None:
     """Write the bytes of files to standard output."""
-    client = _client(*uris)
+    client = _configured_for(*uris).client
     for uri in uris:
         with client.open(uri) as file:
             shutil.copyfileobj(file, sys.stdout.buffer, 2**20)
@@ -101,16 +100,15 @@ def cat(uris: tuple[str, ...]) -> None:
 @click.argument("uri")
 def ls(uri: str, long: bool, recursive: bool) -> None:
     """List a folder, a file or the matches of a glob."""
-    client = _client(uri)
-    locate, rows = client._locate, {}
-    found, globbed = files.find(client, uri)
+    internals, rows = _configured_for(uri), {}
+    found, globbed = files.find(internals, uri)
     for address, info in found:
-        shown = locate(address).remote.uri
+        shown = internals.locate(address).shown
         if globbed or not info.is_dir:
             name = join(shown, "") if info.is_dir else shown
             rows[name] = record(name, info)
         if info.is_dir and (not globbed or (recursive and not info.is_link)):
-            for path, its in files.below(locate, address, None if recursive else 1):
+            for path, its in files.below(internals, address, None if recursive else 1):
                 rows[join(shown, path) if globbed else path] = record(join(shown, path), its)
     if _wants_json():
         show_json(list(rows.values()))
@@ -125,8 +123,8 @@ def ls(uri: str, long: bool, recursive: bool) -> None:
 @click.argument("uri")
 def stat(uri: str) -> None:
     """Describe a file or folder."""
-    client = _client(uri)
-    facts = record(client._locate(uri).remote.uri, client.stat(uri))
+    internals = _configured_for(uri)
+    facts = record(internals.locate(uri).shown, internals.client.stat(uri))
     if _wants_json():
         show_json(facts)
     else:
@@ -140,7 +138,7 @@ def stat(uri: str) -> None:
 @click.argument("dst")
 def cp(src: str, dst: str, recursive: bool) -> None:
     """Copy SRC to DST, or into DST if that is a folder."""
-    files.copy(_client(src, dst), src, dst, recursive)
+    files.copy(_configured_for(src, dst), src, dst, recursive)
 
 
 @cli.command()
@@ -148,8 +146,8 @@ def cp(src: str, dst: str, recursive: bool) -> None:
 @click.argument("uris", metavar="URI...", nargs=-1, required=True)
 def prefetch(uris: tuple[str, ...]) -> None:
     """Bring files, folders or globs into the disk cache."""
-    _disk(client := _client(*uris))
-    files.prefetch(client, uris)
+    _require_disk_cache(internals := _configured_for(*uris))
+    files.prefetch(internals, uris)
 
 
 @cli.group(no_args_is_help=False)
@@ -162,10 +160,11 @@ def cache() -> None:
 @_takes_json
 def info() -> None:
     """Show where the disk cache is and what it holds."""
-    count, _, size = _disk(client := _client()).census()
+    _require_disk_cache(internals := _configured_for())
+    client, usage = internals.client, internals.disk_usage()
     _check_disk(client)
     folder, limit = os.path.abspath(os.path.expanduser(client.get_option("cache_dir"))), "disk_max_bytes"
-    facts = {"cache_dir": folder, "files": count, "bytes": size, limit: client.get_option(limit)}
+    facts = {"cache_dir": folder, "files": usage.files, "bytes": usage.size, limit: client.get_option(limit)}
     if _wants_json():
         show_json(facts)
     else:
@@ -176,8 +175,9 @@ def info() -> None:
 @_takes_options
 def clear() -> None:
     """Empty the disk cache."""
-    _disk(client := _client()).clear()
-    _check_disk(client)
+    _require_disk_cache(internals := _configured_for())
+    internals.client.invalidate()
+    _check_disk(internals.client)
 
 
 def _check_disk(client: Client) -> None:
@@ -209,7 +209,7 @@ def run(command: tuple[str, ...], stats: bool) -> None:
     """Run a command with fsspec's cloud URLs sent through warmfs."""
     from warmfs._cli import running
 
-    applied, registry = _configure([]), default_client()._runtime.config.registry
+    applied, registry = _configure([]), ClientInternals(default_client()).registry
     running.run(command, assignments.exported(registry, child_environment(os.environ), applied), stats)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from warmfs._client import Client
+from warmfs._internals import ClientInternals
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.registry.options import fold_name
 from warmfs.registry.schemes import Registry, parse_scheme
@@ -29,14 +29,14 @@ def parse_assignment(text: str) -> Assignment:
     return Assignment(parse_scheme(scheme) if dot else "", fold_name(name), value.strip())
 
 
-def configure(client: Client, given: Iterable[Assignment], schemes: Iterable[str]) -> list[Assignment]:
+def configure(internals: ClientInternals, given: Iterable[Assignment], schemes: Iterable[str]) -> list[Assignment]:
     """Applies the options, and returns them with their scopes. A bare plugin option goes to those of `schemes`."""
-    registry, schemes = client._runtime.config.registry, list(dict.fromkeys(schemes))
+    registry, schemes = internals.registry, list(dict.fromkeys(schemes))
     applied = []
     for each in sorted(given, key=lambda each: bool(each.scheme)):  # so that a named scheme wins
         for scheme in _scopes(registry, each, schemes):
             table_for(registry, scheme)[each.name].spec.parse(each.value, _WHERE)
-            client.configure(scheme or None, **{each.name: each.value})
+            internals.client.configure(scheme or None, **{each.name: each.value})
             applied.append(each._replace(scheme=registry.canonical(scheme)))
     return applied
 

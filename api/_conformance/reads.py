@@ -5,10 +5,9 @@ import io
 
 import pytest
 
-from warmfs._conformance.subject import KIB, MIB, Subject, assert_same, at_once, noise
+from warmfs._conformance.subject import KIB, MIB, Subject, assert_same, at_once, body_of, noise
 from warmfs.core.errors import FileChangedError, NotFoundError, OutOfRangeError, UnsupportedError
 from warmfs.core.file_info import same_file
-from warmfs.registry.plugin import _chunks_of
 
 
 class ReadTests:
@@ -77,7 +76,7 @@ class ReadTests:
 
         def check_tail() -> None:
             with subject.plugin.stream_tail(subject.path("f.zip"), 100) as reply:
-                body = b"".join(_chunks_of(reply))
+                body = body_of(reply)
             assert_same(body, data[reply.offset : reply.offset + len(body)])
 
         with contextlib.suppress(UnsupportedError):

@@ -10,9 +10,10 @@ from typing import TypeVar
 import pytest
 
 from warmfs._client import Client
+from warmfs._internals import ClientInternals
 from warmfs.core.errors import OutOfRangeError, UnsupportedError
 from warmfs.core.file_info import FileInfo
-from warmfs.registry.plugin import FileSystem, _chunks_of
+from warmfs.registry.plugin import FileSystem, Reply, _chunks_of
 
 T = TypeVar("T")
 
@@ -28,16 +29,17 @@ class Subject:
         self.client = client
         self.root = root if root.endswith("/") else root + "/"
         self._put = put
+        self._internals = ClientInternals(client)
 
     def uri(self, name: str) -> str:
         return self.root + name
 
     def path(self, name: str) -> str:
-        return self.client._runtime.locate(self.uri(name)).remote.path
+        return self._internals.locate(self.uri(name)).path
 
     @property
     def plugin(self) -> FileSystem:
-        return self.client._runtime.locate(self.root).remote.handle.plugin
+        return self._internals.plugin(self.root)
 
     def put(self, name: str, data: bytes = b"data") -> str:
         """Writes from outside the client, and gives the URI."""
@@ -59,7 +61,7 @@ class Subject:
 
         def request() -> tuple[FileInfo, int, bytes]:
             with self.plugin.stream(self.path(name), offset, size, version=version) as reply:
-                return reply.info, reply.offset, b"".join(_chunks_of(reply))
+                return reply.info, reply.offset, body_of(reply)
 
         return self.plugin.retry(request)
 
@@ -92,6 +94,10 @@ def if_offered() -> Iterator[None]:
         yield
     except UnsupportedError as error:
         pytest.skip(str(error.strerror).rpartition(": ")[2])
+
+
+def body_of(reply: Reply) -> bytes:
+    return b"".join(_chunks_of(reply))
 
 
 def noise(size: int, seed: int = 0) -> bytes:

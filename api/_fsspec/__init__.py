@@ -12,17 +12,11 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.core import get_compression
 from fsspec.utils import isfilelike
 
-from warmfs._files import opening
-from warmfs._files.decoding import COMPRESSION_MODULES
-from warmfs._files.writer import FileWriter
 from warmfs._fsspec.listing import MISSING, Listing
 from warmfs._fsspec.storage_options import refuse_versions, translate
-from warmfs._ops import copying
-from warmfs._ops.globbing import MAGIC
+from warmfs._internals import COMPRESSIONS, commit_if_dropped, has_wildcards
 from warmfs._ops.parallel import map_in_parallel
-from warmfs.cache.file_reader import FileReader
 from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnsupportedError
-from warmfs.core.file_info import LARGEST_FILE
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.registry.options.values import FrozenMapping
 
@@ -54,7 +48,7 @@ class WarmFileSystem(Listing):
         if "r" not in mode and not kwargs.get("autocommit", not self._intrans):
             raise UnsupportedError("transactions (autocommit=False) are not supported; each file appears at its close")
         compression = get_compression(self._strip_protocol(path), compression)
-        if compression not in (None, *COMPRESSION_MODULES):
+        if compression not in (None, *COMPRESSIONS):
             return super().open(path, mode, compression=compression, **kwargs)
         return self._open(path, mode, compression=compression, **kwargs)
 
@@ -66,12 +60,11 @@ class WarmFileSystem(Listing):
         scheme = uri.partition(":")[0]
         options = translate(scheme, kwargs)
         if "upload_headers" in options:  # an ACL for one file must not drop the filesystem's encryption
-            shared = self._client._locate.options_for(scheme, {}).get("upload_headers", {})
+            shared = self._internals.overrides_for(scheme).get("upload_headers", {})
             options["upload_headers"] = FrozenMapping({**shared, **options["upload_headers"]})
         open_file = functools.partial(self._client.open, uri, mode, **how, **options)
         file = open_file() if "r" in mode else self._with_parents(path, open_file)
-        if isinstance(writer := getattr(file, "buffer", file), FileWriter):
-            writer.commit_if_dropped = True  # programs rely on it: write_parquet(fs.open(path, "wb"))
+        commit_if_dropped(file)  # programs rely on it: write_parquet(fs.open(path, "wb"))
         file.fs, file.path = self, self._strip_protocol(path)
         return file
 
@@ -86,19 +79,11 @@ class WarmFileSystem(Listing):
         return action()
 
     def _is_flat(self, path: str) -> bool:
-        return issubclass(self._resolved(path).remote.handle.kind, ObjectStore)
+        return issubclass(self._location(path).plugin_class, ObjectStore)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         refuse_versions(kwargs)
-        start = start or 0
-        from_the_end = start < 0 or (end or 0) < 0
-
-        def read(feed: FileReader) -> bytes:
-            offset, stop = slice(start, end).indices(feed.size())[:2] if from_the_end else (start, end)
-            return feed.read(offset, None if stop is None else max(stop - offset, 0), offset)
-
-        size = 1 if from_the_end else LARGEST_FILE if end is None else end - start
-        return opening.read_once(self._client._runtime, self._resolved(path), max(start, 0), max(size, 1), read)
+        return self._internals.read_slice(self._uri(path), start or 0, end)
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         paths = self.expand_path(path, recursive=recursive)
@@ -150,10 +135,7 @@ class WarmFileSystem(Listing):
             )
             if info["type"] == "file":
                 callback.set_size(info["size"])
-                runtime = self._client._runtime
-                copying.copy(
-                    runtime, self._resolved(rpath), runtime.locate(os.path.abspath(lpath)), callback.relative_update
-                )
+                self._internals.download(self._uri(rpath), lpath, callback.relative_update)
 
         _now_or_with_the_batch(get)
 
@@ -235,7 +217,7 @@ class WarmFileSystem(Listing):
         if not paths:
             return
         if not recursive:
-            globbed = any(MAGIC.search(str(each)) for each in paths)
+            globbed = any(has_wildcards(str(each)) for each in paths)
             results = _each(self.rm_file, self.expand_path(paths))
             errors = [each for each in results if each and not (globbed and isinstance(each, IsADirectoryError))]
         elif maxdepth is not None:

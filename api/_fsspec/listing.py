@@ -11,17 +11,14 @@ from fsspec.utils import stringify_path
 
 from warmfs._client import Client
 from warmfs._default import default_client
-from warmfs._files import opening
 from warmfs._fsspec.storage_options import refuse_versions
 from warmfs._fsspec.views import View
+from warmfs._internals import ClientInternals, Location, has_wildcards
 from warmfs._locator import join
-from warmfs._ops import globbing
-from warmfs._ops.tree import EVERYTHING, FOLDER, Entry, Folder, ToDepth, scan
-from warmfs._ops.walking import Contents, Step, Walker
-from warmfs._runtime import ResolvedUri
+from warmfs._ops.tree import FOLDER, Entry
+from warmfs._ops.walking import Walker
 from warmfs.core.errors import InvalidArgumentError, UnsupportedError
 from warmfs.core.file_info import FileInfo
-from warmfs.core.uri import is_below
 
 Info = dict[str, Any]
 
@@ -41,14 +38,18 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         # The next put, copy or removal forgets them, and the store alone answers again.
         self._made: deque[str] = deque(maxlen=1024)
         if self.scheme and storage_options:
-            self._resolved("")  # so that a wrong option is refused now
+            self._location("")  # so that a wrong option is refused now
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (type(self), self.storage_options, self._view.base)
 
     @property
+    def _internals(self) -> ClientInternals:
+        return self._view.internals()
+
+    @property
     def _client(self) -> Client:
-        return self._view.client()
+        return self._internals.client
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -71,8 +72,8 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
             raise InvalidArgumentError("a warm:// URL starts with a scheme, as in warm://s3/bucket/key")
         return f"{scheme}://{'/' * (scheme == 'file')}{rest}"
 
-    def _resolved(self, path: str) -> ResolvedUri:
-        return self._client._locate(self._uri(path))
+    def _location(self, path: str) -> Location:
+        return self._internals.locate(self._uri(path))
 
     def _describe(self, name: str, info: FileInfo) -> Info:
         if info.is_dir:
@@ -100,22 +101,19 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         return self._client.isdir(self._uri(path))
 
     def modified(self, path: str) -> datetime:
-        resolved = self._resolved(path)
-        if (mtime := opening.stat(self._client._runtime, resolved).mtime) is None:
-            raise UnsupportedError(
-                f"{resolved.remote.uri}: the store gives no time for it", filename=resolved.remote.uri
-            )
+        if (mtime := self._client.stat(self._uri(path)).mtime) is None:
+            uri = self._location(path).shown
+            raise UnsupportedError(f"{uri}: the store gives no time for it", filename=uri)
         return datetime.fromtimestamp(mtime, UTC)
 
     def invalidate_cache(self, path: str | None = None) -> None:
         """Forgets stat results only. Blocks carry their version, and libraries call this freely."""
-        below = self._resolved(path).remote.path if path and self._strip_protocol(path) else ""
-        self._client._runtime.stats.delete_matching(lambda key: is_below(key[1], below))
+        self._internals.forget_stats(self._location(path).path if path and self._strip_protocol(path) else "")
 
     def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
         path = self._strip_protocol(path)
         try:
-            entries = self._scan(path, 1)
+            entries = self._internals.scan(self._uri(path), 1)
         except MISSING as error:
             file = self._file_in_place_of_folder(path, error)
             found = {path: file} if file else {}
@@ -124,9 +122,6 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         listing = [self._describe(name, found[name]) for name in sorted(found)]
         # fsspec's default is the details; that of s3fs, gcsfs and adlfs is the names.
         return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
-
-    def _scan(self, path: str, maxdepth: int | None) -> Iterator[Entry]:
-        return scan(Folder(self._client._locate, self._uri(path)), ToDepth(maxdepth) if maxdepth else EVERYTHING)
 
     def _file_in_place_of_folder(self, path: str, error: OSError) -> FileInfo | None:
         """To fsspec a file lists as itself. None for a folder that was just made. Otherwise `error` is raised."""
@@ -145,14 +140,19 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         # Callers prune at any depth, and a flat listing would fetch what they leave out.
         walker = Walker(top_down=topdown, max_depth=maxdepth, details=True, lookahead=0, on_error=handler)
         try:
-            steps = self._begin_walk(walker, path)
+            try:
+                steps = self._internals.walk(self._uri(path), walker)
+            except MISSING as error:
+                steps, file = None, self._file_in_place_of_folder(path, error)
         except OSError as error:
             if handler:
                 handler(error)
             elif on_error == "raise" or not isinstance(error, MISSING):
                 raise
             return
-        for step in steps:
+        if steps is None:
+            yield path, shaped(), shaped({"": self._describe(path, file)} if file else {})
+        for step in steps or ():
             parent = _child(path, step.folder.path) if step.folder.path else path
             folders, files = (
                 {name: self._describe(_child(parent, name) if name else parent, infos[name]) for name in sorted(infos)}
@@ -162,21 +162,13 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
             yield parent.removesuffix("/"), to_enter, shaped(files)
             step.to_enter[:] = to_enter
 
-    def _begin_walk(self, walker: Walker, path: str) -> Iterable[Step]:
-        top = Folder(self._client._locate, self._uri(path))
-        try:
-            return walker.walk(top)
-        except MISSING as error:
-            file = self._file_in_place_of_folder(path, error)
-            return [Step(top, Contents(files={"": file} if file else {}), [])]
-
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool | None = False, detail: bool = False, **kwargs: Any
     ) -> Any:
         _check_depth(maxdepth)
         path, prefix = self._strip_protocol(path), kwargs.get("prefix") or ""
         try:
-            entries = self._scan(path, maxdepth)
+            entries = self._internals.scan(self._uri(path), maxdepth)
         except MISSING:
             with contextlib.suppress(*MISSING):
                 return self._sorted({path: self._client.stat(self._uri(path))}, detail)
@@ -193,10 +185,10 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         pattern = stringify_path(path)
-        if "**" in pattern or maxdepth is not None or not globbing.MAGIC.search(pattern):
+        if "**" in pattern or maxdepth is not None or not has_wildcards(pattern):
             return super().glob(pattern, maxdepth, **kwargs)
         scheme = "" if self.scheme else self._strip_protocol(pattern).partition("/")[0]
-        matches = globbing.glob(self._client._locate, self._uri(pattern) + "/" * pattern.endswith("/"))
+        matches = self._internals.glob(self._uri(pattern) + "/" * pattern.endswith("/"))
         found = {
             self._strip_protocol(_child(scheme, uri.partition("://")[2])): info
             for uri, info in matches.items()

@@ -6,14 +6,16 @@ from typing import Any
 
 from warmfs._client import Client
 from warmfs._fsspec.storage_options import translate
-from warmfs._locator import Locator
-from warmfs._runtime import Config
+from warmfs._internals import ClientInternals
 from warmfs.registry.options import specs_of
 from warmfs.registry.options.core import ClientOptions
 
 _CLIENT_ONLY = specs_of(ClientOptions)
-_MOST_VARIANTS = 16
-_variants: weakref.WeakKeyDictionary[Client, dict[object, "_Variant"]] = weakref.WeakKeyDictionary()
+_MAX_VARIANTS = 16
+
+# A variant is a client with caches of its own, whose other settings follow those of a base client.
+# They are kept by base client and by client-only options, so that filesystems with equal options share one.
+_variants: weakref.WeakKeyDictionary[Client, dict[object, ClientInternals]] = weakref.WeakKeyDictionary()
 
 
 class _Translated(Mapping[str | None, Mapping[str, Any]]):
@@ -35,22 +37,6 @@ class _Translated(Mapping[str | None, Mapping[str, Any]]):
         return len(self._by_scheme)
 
 
-class _Variant:
-    """A client with its own caches, whose other settings follow those of the one it varies."""
-
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
-        self._client = Client(**options)
-        self._followed: Config | None = None
-
-    def following(self, base: Config) -> Client:
-        if base is not self._followed:
-            settings = base.settings.updated(base.registry, None, self._options)
-            self._client._runtime.change(lambda old: old._replace(registry=base.registry, settings=settings))
-            self._followed = base
-        return self._client
-
-
 class View:
     """Any thread may call it. Only client-only options select another client than `base`."""
 
@@ -58,20 +44,24 @@ class View:
         self.base = base
         # To fsspec, block_size tunes a file's buffer. A cache for each value would share nothing.
         names = [name for name in _CLIENT_ONLY if name in storage_options and name != "block_size"]
-        own = {name: _CLIENT_ONLY[name].parse(storage_options[name], "in storage_options") for name in names}
-        self._variant = None
-        if own:
-            variants, key = _variants.setdefault(base, {}), tuple(own.items())
-            self._variant = variants.get(key) or variants.setdefault(key, _Variant(own))
-            if len(variants) > _MOST_VARIANTS:
-                variants.pop(next(iter(variants.copy())), None)
-        rest = {name: value for name, value in storage_options.items() if name not in own}
-        self._overrides = _Translated(rest) if rest else None
+        self._client_options = {
+            name: _CLIENT_ONLY[name].parse(storage_options[name], "in storage_options") for name in names
+        }
+        self._variant = _variant_of(base, self._client_options) if names else None
+        rest = {name: value for name, value in storage_options.items() if name not in names}
+        client = self._variant.client if self._variant else base
+        self._internals = ClientInternals(client, _Translated(rest) if rest else None)
 
-    def client(self) -> Client:
-        client = self._variant.following(self.base._runtime.config) if self._variant else self.base
-        if self._overrides is None:
-            return client
-        view = Client.__new__(Client)
-        vars(view).update(vars(client), _locate=Locator(client._runtime, self._overrides), _viewed=client)
-        return view
+    def internals(self) -> ClientInternals:
+        """Ask for each call, since `base` may have been configured meanwhile."""
+        if self._variant:
+            self._variant.follow(self.base, self._client_options)
+        return self._internals
+
+
+def _variant_of(base: Client, options: Mapping[str, Any]) -> ClientInternals:
+    variants, key = _variants.setdefault(base, {}), tuple(options.items())
+    variant = variants.get(key) or variants.setdefault(key, ClientInternals(Client(**options)))
+    if len(variants) > _MAX_VARIANTS:
+        variants.pop(next(iter(variants.copy())), None)
+    return variant

@@ -1,18 +1,15 @@
 """Copying and moving one file: on the server within one store, streamed between two."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from warmfs._files import opening
 from warmfs._files.modes import Mode
 from warmfs._files.writer import FileWriter, open_writer
+from warmfs._ops import reading
 from warmfs._runtime import ResolvedUri, Runtime
-from warmfs.cache.file_reader import FileReader
 from warmfs.core.errors import FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo, same_file
 from warmfs.registry.plugin import FileSystem
-
-_STEP = 2**21
 
 
 def copy(
@@ -50,6 +47,10 @@ def remove(runtime: Runtime, resolved: ResolvedUri) -> None:
         runtime.forget(resolved)
 
 
+def same_store(one: ResolvedUri, other: ResolvedUri) -> bool:
+    return one.remote.handle.kind is other.remote.handle.kind and one.name.store == other.name.store
+
+
 def _alike(one: FileInfo, other: FileInfo) -> bool:
     return one.size == other.size and one.mtime is not None and int(one.mtime) == int(other.mtime or 0)
 
@@ -62,7 +63,7 @@ def _file_info(resolved: ResolvedUri) -> FileInfo:
 
 def _done_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri) -> bool:
     here, there = source.remote, target.remote
-    if here.handle.kind is not there.handle.kind or source.name.store != target.name.store:
+    if not same_store(source, target):
         return False
     if here.path == there.path:
         _file_info(source)
@@ -81,14 +82,14 @@ def _done_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: Reso
 
 
 def _stream(runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None) -> None:
-    def pour(feed: FileReader) -> None:
-        writer, offset = open_writer(runtime, target, Mode("w", None, None, None, None)), 0
+    def write_all(pieces: Iterable[bytes]) -> None:
+        writer = open_writer(runtime, target, Mode("w", None, None, None, None))
         assert isinstance(writer, FileWriter)
         with writer:
-            while data := feed.read(offset, _STEP, 0):
-                offset += writer.write(data)
+            for piece in pieces:
+                writer.write(piece)
                 if progress:
-                    progress(len(data))
+                    progress(len(piece))
 
     runtime.stats.delete(source.key)  # a copy is of the file as it is now
-    opening.read_once(runtime, source, 0, None, pour)
+    reading.read_in_order(runtime, source, write_all)

@@ -12,7 +12,7 @@ from warmfs.core.file_info import FileInfo
 from warmfs.core.uri import UriLike, split_uri
 
 MAX_PATTERN = 4096
-MAGIC = re.compile(r"[*?]|\[.+\]")
+WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 States = frozenset[int]  # the segments of the pattern that the next name may match
 Matches = dict[str, FileInfo]
@@ -74,7 +74,7 @@ class _Matcher(Selection):
 
     @property
     def only_name(self) -> str | None:
-        if len(self._next_segments) != 1 or MAGIC.search(name := self._next_segments[0]):
+        if len(self._next_segments) != 1 or WILDCARD.search(name := self._next_segments[0]):
             return None
         return name + "/" * self._pattern.only_folders
 
@@ -86,7 +86,7 @@ def glob(locate: Locator, pattern: UriLike) -> Matches:
         raise InvalidArgumentError(f"the pattern is longer than the limit of {MAX_PATTERN} characters")
     login = re.match(r"[^/]*://[^/]*@", text)  # a password is no pattern
     literal = login.end() if login else 0
-    magic = next((at for at, each in _segments(text, literal) if MAGIC.search(each)), None)
+    magic = next((at for at, each in _segments(text, literal) if WILDCARD.search(each)), None)
     if magic is None:
         return _look_up(locate, locate(pattern).address, text.endswith("/"))
     base = locate(text[:magic] or os.curdir).address

@@ -92,6 +92,22 @@ def test_a_client_only_option_selects_one_other_cache(fake_s3, default_client):
     assert len(fake_s3.calls("Get")) == 2
 
 
+def test_pickling_a_reader_does_not_give_its_options_to_the_default_client(fake_s3, default_client):
+    fake_s3.objects |= {"f": b"first", "g": b"second"}
+    default_client.configure("s3", endpoint_url=fake_s3.url)
+    with S3FileSystem(key="K", secret="S").open("b/f") as file:
+        pickle.dumps(file)
+        assert pickle.loads(pickle.dumps(default_client)).read("s3://b/g") == b"second"
+    assert "=testing/" in fake_s3.seen[-1].headers["Authorization"]
+
+
+def test_a_filesystem_with_its_own_cache_follows_later_configuration(fake_s3, default_client):
+    fake_s3.objects["f"] = b"data"
+    fs = S3FileSystem(max_bytes="64MiB", key="K", secret="S")
+    default_client.configure("s3", endpoint_url=fake_s3.url)
+    assert fs.cat("b/f") == b"data"
+
+
 def test_a_filesystem_and_a_reader_take_their_configuration_to_another_process(fake_s3, default_client):
     fake_s3.objects |= {"f": b"first", "g": b"second"}
     default_client.configure("s3", endpoint_url=fake_s3.url)

@@ -1,0 +1,136 @@
+"""What the fsspec adapter, the command line and the conformance suite may use of a client, beyond its public methods.
+
+They reach the runtime, the caches and the file objects only through this module, so those can change without them.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from warmfs._client import Client
+from warmfs._files.decoding import COMPRESSION_MODULES
+from warmfs._files.writer import FileWriter
+from warmfs._locator import Overrides
+from warmfs._ops import copying, globbing, reading, tree
+from warmfs._ops.walking import Step, Walker
+from warmfs._runtime import Config
+from warmfs.core.file_info import FileInfo
+from warmfs.core.uri import is_below
+from warmfs.registry.plugin import FileSystem
+from warmfs.registry.schemes import Registry
+
+COMPRESSIONS = tuple(COMPRESSION_MODULES)  # those that `Client.open` takes
+
+Progress = Callable[[int], None]  # is told of each piece's size, for bytes that pass through this process
+
+
+class Location(NamedTuple):
+    """Where a URI leads."""
+
+    address: str  # the full URI, secrets included
+    shown: str  # the URI as messages may show it
+    scheme: str  # never an alias
+    path: str  # as the plugin is given it
+    plugin_class: type[FileSystem]
+
+
+class DiskUsage(NamedTuple):
+    files: int  # those cached in part too
+    size: int
+
+
+class ClientInternals:
+    """A client, and the operations on it that are not public. Any thread may call it.
+
+    With `overrides`, it and its `client` apply those options, and share the caches and threads of the client given.
+    """
+
+    def __init__(self, client: Client, overrides: Overrides | None = None) -> None:
+        self.client = client if overrides is None else client._view(overrides)
+        self._runtime, self._locate = self.client._runtime, self.client._locate
+        self._followed: Config | None = None
+
+    # Configuration
+
+    @property
+    def registry(self) -> Registry:
+        return self._runtime.config.registry
+
+    def overrides_for(self, scheme: str) -> Mapping[str, Any]:
+        return self._locate.options_for(scheme, {})
+
+    def follow(self, leader: Client, options: Mapping[str, Any]) -> None:
+        """Takes on the present plugins and settings of `leader`, with `options` on top. Cheap if nothing changed."""
+        if (config := leader._runtime.config) is not self._followed:
+            settings = config.settings.updated(config.registry, None, options)
+            self._runtime.change(lambda old: old._replace(registry=config.registry, settings=settings))
+            self._followed = config
+
+    # URIs and plugins
+
+    def locate(self, uri: str) -> Location:
+        """Makes no request. Raises what any call would for a wrong URI or option."""
+        resolved = self._locate(uri)
+        remote = resolved.remote
+        return Location(resolved.address, remote.uri, remote.handle.scheme, remote.path, remote.handle.kind)
+
+    def plugin(self, uri: str) -> FileSystem:
+        """The instance that serves a URI."""
+        return self._locate(uri).remote.handle.plugin
+
+    def same_store(self, one: str, other: str) -> bool:
+        return copying.same_store(self._locate(one), self._locate(other))
+
+    # Listing, under the rules of `tree`
+
+    def scan(self, uri: str, max_depth: int | None = None) -> Iterator[tree.Entry]:
+        return tree.scan(tree.Folder(self._locate, uri), tree.ToDepth(max_depth) if max_depth else tree.EVERYTHING)
+
+    def walk(self, uri: str, walker: Walker) -> Iterator[Step]:
+        return walker.walk(tree.Folder(self._locate, uri))
+
+    def glob(self, pattern: str) -> dict[str, FileInfo]:
+        """As `Client.glob`, unsorted, and with each match's info."""
+        return globbing.glob(self._locate, pattern)
+
+    # Reading and copying
+
+    def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
+        """As `data[start:end]`."""
+        return reading.read_slice(self._runtime, self._locate(uri), start, end)
+
+    def copy(self, source: str, target: str, progress: Progress) -> None:
+        copying.copy(self._runtime, self._locate(source), self._locate(target), progress)
+
+    def download(self, source: str, local_path: str, progress: Progress) -> None:
+        """As `copy`, but the overrides, which are meant for the store, do not apply to the local file."""
+        copying.copy(self._runtime, self._locate(source), self._runtime.locate(os.path.abspath(local_path)), progress)
+
+    # The caches
+
+    @property
+    def prefetch_width(self) -> int:
+        """How many files `Client.prefetch` loads at once."""
+        return self._runtime.engine.width
+
+    def forget_stats(self, path: str) -> None:
+        """Drops the stat results for a `Location.path` and all below it, in every scheme. Blocks stay."""
+        self._runtime.stats.delete_matching(lambda key: is_below(key[1], path))
+
+    @property
+    def has_disk_cache(self) -> bool:
+        return self._runtime.engine.disk is not None
+
+    def disk_usage(self) -> DiskUsage:
+        files, _, size = disk.census() if (disk := self._runtime.engine.disk) else (0, 0, 0)
+        return DiskUsage(files, size)
+
+
+def has_wildcards(text: str) -> bool:
+    return globbing.WILDCARD.search(text) is not None
+
+
+def commit_if_dropped(file: object) -> None:
+    """Makes a file that is open for writing appear even if it is never closed. Does nothing to a reader."""
+    if isinstance(writer := getattr(file, "buffer", file), FileWriter):
+        writer.commit_if_dropped = True
