@@ -46,27 +46,27 @@ def _scopes(registry: Registry, given: Assignment, schemes: list[str]) -> list[s
     if name in CORE and not given.scheme:
         return [""]
     tables = {scheme: table_for(registry, scheme) for scheme in ([given.scheme] if given.scheme else schemes)}
-    if having := [scheme for scheme, table in tables.items() if name in table]:
-        if tables[having[0]][name].owner == "client":
+    if accepting := [scheme for scheme, table in tables.items() if name in table]:
+        if tables[accepting[0]][name].owner == "client":
             raise InvalidArgumentError(f"option {name!r} belongs to the whole client; write -o {name}=...")
-        return having
+        return accepting
     known = {each: spec for table in (CORE, *tables.values()) for each, spec in table.items()}
     message = str(unknown_option(registry, known, Setting("code", CLIENT, name, None, _WHERE)))
-    cause, _, python = message.partition('; give it a scope, as in configure("')
-    if python:
-        scheme = python.partition('"')[0]
+    cause, _, python_hint = message.partition('; give it a scope, as in configure("')
+    if python_hint:
+        scheme = python_hint.partition('"')[0]
         message = f"{cause}; name the scheme, as in -o {scheme}.{name}=..."
     raise InvalidArgumentError(message)
 
 
 def exported(registry: Registry, environment: Mapping[str, str], options: Iterable[Assignment]) -> dict[str, str]:
-    """The environment with the options as variables, in place of any that would clash with them or beat them."""
-    result, ours = dict(environment), {}
+    """The environment with the options as variables, in place of any variable that would conflict with them."""
+    result, added = dict(environment), {}
     for scheme, name, value in options:
         spellings = [each for each in ("", *registry.schemes()) if not scheme or registry.canonical(each) == scheme]
-        beaten = {variable_for(each, name) for each in (scheme, *spellings)}
-        result = {variable: text for variable, text in result.items() if variable.strip().upper() not in beaten}
+        replaced = {variable_for(each, name) for each in (scheme, *spellings)}
+        result = {variable: text for variable, text in result.items() if variable.strip().upper() not in replaced}
         if name == "cache_dir" and value:
             value = os.path.abspath(os.path.expanduser(value))  # the command may change folder
-        ours[variable_for(scheme, name)] = value
-    return result | ours
+        added[variable_for(scheme, name)] = value
+    return result | added

@@ -24,12 +24,12 @@ from warmfs.core.errors import (
 from warmfs.core.file_info import FileInfo
 from warmfs.core.uri import is_below
 
-Entry = tuple[str, FileInfo]
+Described = tuple[str, FileInfo]
 
 _FILES_AT_ONCE = 16
 
 
-def find(internals: ClientInternals, text: str) -> tuple[list[Entry], bool]:
+def find(internals: ClientInternals, text: str) -> tuple[list[Described], bool]:
     """What an argument names, by address, and whether it was a glob. A name that exists as typed is no glob."""
     address = internals.locate(text).address
     try:
@@ -42,7 +42,7 @@ def find(internals: ClientInternals, text: str) -> tuple[list[Entry], bool]:
         raise
 
 
-def below(internals: ClientInternals, address: str, depth: int | None = None) -> list[Entry]:
+def list_folder(internals: ClientInternals, address: str, depth: int | None = None) -> list[Described]:
     """What is in a folder, sorted, by relative path. Folders end in "/". Links are not followed."""
     return sorted({entry.path: entry.info for entry in internals.scan(address, depth)}.items())
 
@@ -53,10 +53,11 @@ def prefetch(internals: ClientInternals, texts: tuple[str, ...]) -> None:
         if not info.is_dir:
             sizes[address] = info.size
         else:
-            sizes |= {join(address, path): its.size for path, its in below(internals, address) if not its.is_dir}
+            entries = list_folder(internals, address)
+            sizes |= {join(address, path): each.size for path, each in entries if not each.is_dir}
     sizes = {address: size for address, size in sizes.items() if internals.locate(address).plugin_class.cacheable}
-    if (total := sum(filter(None, sizes.values()))) > (room := client.get_option("disk_max_bytes")):
-        raise ResourceExhaustedError(f"the files hold {total} bytes, and disk_max_bytes is {room}; raise it")
+    if (total := sum(filter(None, sizes.values()))) > (limit := client.get_option("disk_max_bytes")):
+        raise ResourceExhaustedError(f"the files hold {total} bytes, and disk_max_bytes is {limit}; raise it")
     with progress(list(sizes.values())) as advance:
 
         def load(address: str) -> None:
@@ -75,7 +76,7 @@ def copy(internals: ClientInternals, source_text: str, target_text: str, recursi
         raise IsDirectoryError(f"{source.shown}: it is a folder; use cp -r")
     name = _name_of(source)
     if (target_text.endswith("/") and not info.is_dir) or _is_folder(client, target_text):
-        if _is_plain(name) and "/" not in name:
+        if _stays_below(name) and "/" not in name:
             target = locate(join(target.address, name))
         elif not info.is_dir:
             raise InvalidArgumentError(f"{source.shown}: it has no name to use in a folder; name the copy")
@@ -99,7 +100,7 @@ def _name_of(location: Location) -> str:
     return location.path.rstrip("/").rpartition("/")[2].rpartition(os.sep)[2]
 
 
-def _is_plain(path: str) -> bool:
+def _stays_below(path: str) -> bool:
     """Whether every store takes a relative path to lie below its folder. Some servers split at a backslash too."""
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/")) and ".." not in path.split("\\")
 
@@ -127,8 +128,8 @@ def _copy_tree(internals: ClientInternals, source: Location, target: Location) -
     client, left_out, wanted = internals.client, [], []
     if _lies_in(internals, target, source):
         raise InvalidArgumentError(f"{source.shown}: a folder cannot be copied into itself")
-    for path, info in below(internals, source.address):
-        if not _is_plain(path.removesuffix("/")):
+    for path, info in list_folder(internals, source.address):
+        if not _stays_below(path.removesuffix("/")):
             cause = 'its name has an empty, "." or ".." part' if not info.is_dir else ""
         elif info.is_dir and info.is_link:
             cause = "it is a link to a folder"
@@ -143,7 +144,8 @@ def _copy_tree(internals: ClientInternals, source: Location, target: Location) -
         client.makedirs(target.address, exist_ok=True)
 
     def make_folder(path: str) -> None:
-        with contextlib.suppress(UnsupportedError, AlreadyExistsError, NotDirectoryError):  # its files will say so
+        # If the folder cannot be made, copying its files reports the cause.
+        with contextlib.suppress(UnsupportedError, AlreadyExistsError, NotDirectoryError):
             client.makedirs(join(target.address, path.removesuffix("/")), exist_ok=True)
 
     map_in_parallel(make_folder, [path for path, info in wanted if info.is_dir], _FILES_AT_ONCE)
@@ -153,8 +155,8 @@ def _copy_tree(internals: ClientInternals, source: Location, target: Location) -
         def copy_one(path: str) -> None:
             try:
                 _copy_file(internals, join(source.address, path), join(target.address, path), files[path], advance)
-            except (FailedPreconditionError, InvalidArgumentError, NotFoundError) as error:  # of this file alone
-                left_out.append(str(error))
+            except (FailedPreconditionError, InvalidArgumentError, NotFoundError) as error:
+                left_out.append(str(error))  # the cause is in this one file, so the others may still be copied
 
         map_in_parallel(copy_one, files, _FILES_AT_ONCE)
     if left_out:

@@ -13,10 +13,10 @@ from warmfs.core.file_info import FileInfo
 
 
 def show_json(document: object) -> None:
-    print(json.dumps(document, indent=2, default=_plain))
+    print(json.dumps(document, indent=2, default=_as_json))
 
 
-def _plain(value: object) -> object:
+def _as_json(value: object) -> object:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return dict(value) if isinstance(value, Mapping) else str(value)
@@ -29,11 +29,11 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
         print(*map(str.ljust, leading, widths), last, sep="  ")
 
 
-def complain(message: str) -> None:
+def show_error(message: str) -> None:
     print(f"warmfs: {printable(message.removeprefix('warmfs: '))}", file=sys.stderr)
 
 
-def record(uri: str, info: FileInfo) -> dict[str, Any]:
+def info_row(uri: str, info: FileInfo) -> dict[str, Any]:
     size = None if info.is_dir else info.size
     return {"uri": uri, "is_dir": info.is_dir, "size": size, "mtime": info.mtime, "version": info.version}
 

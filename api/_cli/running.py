@@ -52,7 +52,7 @@ def _supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
     def pass_on(number: int, _: object = None) -> None:
         if not children:
             early.append(number)
-        elif not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _hears_keyboard()):
+        elif not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _in_foreground()):
             children[0].send_signal(number)
 
     for each in signal.Signals:
@@ -65,7 +65,7 @@ def _supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
     return children[0].wait()
 
 
-def _hears_keyboard() -> bool:
+def _in_foreground() -> bool:
     """Whether the terminal sends Ctrl-C to the child itself, which must not get it twice."""
     if sys.platform == "win32":
         return True

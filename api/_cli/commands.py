@@ -1,0 +1,210 @@
+"""The subcommands of `warmfs`, and the flags that they share."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from warmfs._cli import assignments, files
+from warmfs._cli.output import info_row, show_json, show_table, shown_time
+from warmfs._client import Client
+from warmfs._default import default_client
+from warmfs._install import child_environment
+from warmfs._internals import ClientInternals
+from warmfs._locator import join
+from warmfs.core.errors import Error, FailedPreconditionError, InvalidArgumentError, printable
+from warmfs.core.uri import split_uri
+from warmfs.registry.settings.scopes import parse_scope
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remember_options(context: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> None:
+    context.meta.setdefault("options", []).extend(map(assignments.parse_assignment, texts))
+
+
+def _remember_json(context: click.Context, _: click.Parameter, given: bool) -> None:
+    context.meta["json"] = given or context.meta.get("json", False)
+
+
+def _takes_options(command: F) -> F:
+    text = "Set an option. SCHEME.NAME sets it for one scheme."
+    return click.option(
+        "-o", "options", metavar="NAME=VALUE", multiple=True, expose_value=False, callback=_remember_options, help=text
+    )(command)
+
+
+def _takes_json(command: F) -> F:
+    text = "Print JSON (ls, stat, options and cache info)."
+    flag = click.option("--json", is_flag=True, expose_value=False, callback=_remember_json, help=text)
+    return _takes_options(flag(command))
+
+
+def _wants_json() -> bool:
+    return bool(click.get_current_context().meta["json"])
+
+
+def _configure(schemes: Iterable[str]) -> list[assignments.Assignment]:
+    context = click.get_current_context()
+    if _wants_json() and not any(parameter.name == "json" for parameter in context.command.params):
+        raise InvalidArgumentError("--json serves only ls, stat, options and cache info")
+    return assignments.configure(ClientInternals(default_client()), context.meta["options"], schemes)
+
+
+def _configured_for(*uris: str) -> ClientInternals:
+    """The default client, with the command's options applied."""
+    _configure(split_uri(uri)[0] for uri in uris)
+    return ClientInternals(default_client())
+
+
+def _require_disk_cache(internals: ClientInternals) -> None:
+    if internals.has_disk_cache:
+        return
+    if internals.client.get_option("cache_dir"):
+        raise FailedPreconditionError("the disk cache is off, since disk_max_bytes is 0")
+    raise FailedPreconditionError("this needs a disk cache; set cache_dir with -o cache_dir=FOLDER or WARMFS_CACHE_DIR")
+
+
+@click.group(no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="warmfs", message="warmfs %(version)s")
+@_takes_json
+def cli() -> None:
+    """Read remote files like local ones."""
+
+
+@cli.command()
+@_takes_options
+@click.argument("uris", metavar="URI...", nargs=-1, required=True)
+def cat(uris: tuple[str, ...]) -> None:
+    """Write the bytes of files to standard output."""
+    client = _configured_for(*uris).client
+    for uri in uris:
+        with client.open(uri) as file:
+            shutil.copyfileobj(file, sys.stdout.buffer, 2**20)
+
+
+@cli.command()
+@click.option("-l", "long", is_flag=True, help="Show sizes and times too.")
+@click.option("-R", "recursive", is_flag=True, help="List the folders inside too.")
+@_takes_json
+@click.argument("uri")
+def ls(uri: str, long: bool, recursive: bool) -> None:
+    """List a folder, a file or the matches of a glob."""
+    internals, rows = _configured_for(uri), {}
+    found, globbed = files.find(internals, uri)
+    for address, info in found:
+        shown = internals.locate(address).shown
+        if globbed or not info.is_dir:
+            name = join(shown, "") if info.is_dir else shown
+            rows[name] = info_row(name, info)
+        if info.is_dir and (not globbed or (recursive and not info.is_link)):
+            for path, entry_info in files.list_folder(internals, address, None if recursive else 1):
+                rows[join(shown, path) if globbed else path] = info_row(join(shown, path), entry_info)
+    if _wants_json():
+        show_json(list(rows.values()))
+    elif long:
+        show_table((row["size"], shown_time(row["mtime"]), name) for name, row in rows.items())
+    else:
+        sys.stdout.writelines(f"{printable(name)}\n" for name in rows)
+
+
+@cli.command()
+@_takes_json
+@click.argument("uri")
+def stat(uri: str) -> None:
+    """Describe a file or folder."""
+    internals = _configured_for(uri)
+    row = info_row(internals.locate(uri).shown, internals.client.stat(uri))
+    if _wants_json():
+        show_json(row)
+    else:
+        show_table((row | {"mtime": shown_time(row["mtime"])}).items())
+
+
+@cli.command()
+@click.option("-r", "recursive", is_flag=True, help="Copy a folder and all in it.")
+@_takes_options
+@click.argument("src")
+@click.argument("dst")
+def cp(src: str, dst: str, recursive: bool) -> None:
+    """Copy SRC to DST, or into DST if that is a folder."""
+    files.copy(_configured_for(src, dst), src, dst, recursive)
+
+
+@cli.command()
+@_takes_options
+@click.argument("uris", metavar="URI...", nargs=-1, required=True)
+def prefetch(uris: tuple[str, ...]) -> None:
+    """Bring files, folders or globs into the disk cache."""
+    _require_disk_cache(internals := _configured_for(*uris))
+    files.prefetch(internals, uris)
+
+
+@cli.group(no_args_is_help=False)
+@_takes_json
+def cache() -> None:
+    """Look at the disk cache, or empty it."""
+
+
+@cache.command()
+@_takes_json
+def info() -> None:
+    """Show where the disk cache is and what it holds."""
+    _require_disk_cache(internals := _configured_for())
+    client, usage = internals.client, internals.disk_usage()
+    _raise_disk_errors(client)
+    row = {
+        "cache_dir": os.path.abspath(os.path.expanduser(client.get_option("cache_dir"))),
+        "files": usage.files,
+        "bytes": usage.size,
+        "disk_max_bytes": client.get_option("disk_max_bytes"),
+    }
+    if _wants_json():
+        show_json(row)
+    else:
+        show_table(row.items())
+
+
+@cache.command()
+@_takes_options
+def clear() -> None:
+    """Empty the disk cache."""
+    _require_disk_cache(internals := _configured_for())
+    internals.client.invalidate()
+    _raise_disk_errors(internals.client)
+
+
+def _raise_disk_errors(client: Client) -> None:
+    if client.metrics().value("disk_errors_total"):
+        raise Error(f"the disk cache in {client.get_option('cache_dir')} cannot be used in full")
+
+
+@cli.command()
+@_takes_json
+@click.argument("scope", required=False)
+def options(scope: str | None) -> None:
+    """Show the options of the client, a scheme or a URI prefix."""
+    _configure([] if scope is None else [parse_scope(scope).scheme])
+    rows = {
+        name: {"value": each.value, "source": each.source, "description": each.description}
+        for name, each in default_client().list_options(scope).items()
+    }
+    if _wants_json():
+        show_json(rows)
+    else:
+        show_table((name, *row.values()) for name, row in rows.items())
+
+
+@cli.command(context_settings={"allow_interspersed_args": False})
+@click.option("--stats", is_flag=True, help="Afterwards, sum up what went through warmfs.")
+@_takes_options
+@click.argument("command", nargs=-1, required=True)
+def run(command: tuple[str, ...], stats: bool) -> None:
+    """Run a command with fsspec's cloud URLs sent through warmfs."""
+    from warmfs._cli import running
+
+    applied, registry = _configure([]), ClientInternals(default_client()).registry
+    running.run(command, assignments.exported(registry, child_environment(os.environ), applied), stats)
