@@ -13,7 +13,7 @@ from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
 from warmfs._files.writer import open_writer
 from warmfs._locator import Locator, Overrides
-from warmfs._ops import copying, folders, globbing, reading
+from warmfs._ops import copying, folders, globbing, reading, removing
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.tree import Folder
 from warmfs._ops.walking import Walker
@@ -30,8 +30,9 @@ from warmfs.registry.settings import Explicit, Settings
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+# Clients that have been pickled or unpickled, by identity, so that all copies in one process are one client.
 _clients: weakref.WeakValueDictionary[bytes, "Client"] = weakref.WeakValueDictionary()
-_unpickled_lately: deque["Client"] = deque(maxlen=8)  # kept alive, so that a worker's next task finds the cache
+_recently_unpickled: deque["Client"] = deque(maxlen=8)  # kept alive, so that a worker's next task finds the cache
 
 
 class Client:
@@ -88,16 +89,16 @@ class Client:
         handle unclosed, leaves the old file. Mode x raises AlreadyExistsError, here or at `close`. Mode a raises
         FileChangedError at `close` if the file changed meanwhile.
         """
-        resolved = self._locate(uri, per_file_options)
-        parsed = parse_mode(mode, encoding, errors, newline, compression, resolved.remote.uri)
+        file = self._locate(uri, per_file_options)
+        parsed = parse_mode(mode, encoding, errors, newline, compression, file.remote.uri)
         if parsed.action != "r":
-            return open_writer(self._runtime, resolved, parsed)
-        return decoded(self._reader(resolved, per_file_options), parsed)
+            return open_writer(self._runtime, file, parsed)
+        return decoded(self._open_reader(file, per_file_options), parsed)
 
-    def _reader(self, resolved: ResolvedUri, options: Mapping[str, Any]) -> Reader:
-        uri, name, options = resolved.address, resolved.remote.uri, self._locate.options_for(resolved.scheme, options)
-        remake = functools.partial(_unpickle_reader, self, uri, name, options)
-        return Reader(opening.VersionPin(self._runtime, lambda: resolved), name, remake)
+    def _open_reader(self, file: ResolvedUri, per_file_options: Mapping[str, Any]) -> Reader:
+        options = self._locate.options_for(file.scheme, per_file_options)
+        unpickle = functools.partial(_unpickle_reader, self, file.address, file.remote.uri, options)
+        return Reader(opening.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
 
     def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
         """`size` bytes of one version from `offset`, or with None all the rest; fewer only at the end of the file.
@@ -170,7 +171,7 @@ class Client:
 
         def steps() -> Iterator[tuple[str, list[str], list[str]]]:
             for step in Walker().walk(Folder(self._locate, os.fspath(uri))):
-                yield step.folder.address, step.to_enter, sorted(step.contents.files)
+                yield step.address, step.to_enter, sorted(step.files)
 
         return steps()
 
@@ -192,12 +193,11 @@ class Client:
 
     def remove(self, uri: UriLike) -> None:
         """Removes a file or a link. Raises NotFoundError or IsDirectoryError."""
-        copying.remove(self._runtime, self._locate(uri))
+        removing.remove(self._runtime, self._locate(uri))
 
     def rmdir(self, uri: UriLike) -> None:
         """Removes an empty folder. Raises NotFoundError, NotDirectoryError, or FailedPreconditionError if not empty."""
-        target = self._locate(uri).remote
-        target.call("remove", lambda store: store.rmdir(target.path))
+        folders.rmdir(self._locate(uri))
 
     def rmtree(self, uri: UriLike) -> None:
         """Removes a folder and all in it, following no link. It tries every entry, then raises the first error.
@@ -205,7 +205,7 @@ class Client:
         Raises NotFoundError or NotDirectoryError, and InvalidArgumentError for the root of a whole store or, except
         on an object store, a path that ends in "." or "..".
         """
-        folders.rmtree(self._locate, self._locate(uri))
+        removing.rmtree(self._locate, self._locate(uri))
 
     def copy(self, src: UriLike, dst: UriLike) -> None:
         """Copies one file to exactly `dst`, replacing it, all or nothing. The schemes may differ.
@@ -291,7 +291,7 @@ def _unpickle_client(identity: bytes, registry: Registry, explicit: Explicit, re
         settings = Settings.load(registry).with_explicit(explicit)
         copy._attach(Runtime(Config(registry, settings, revision)), identity)
         client = _clients.setdefault(identity, copy)
-        _unpickled_lately.append(client)
+        _recently_unpickled.append(client)
 
     def newest(old: Config) -> Config:
         return Config(registry, old.settings.with_explicit(explicit), revision) if revision > old.revision else old

@@ -12,6 +12,7 @@ from warmfs.registry.settings.sources import STATS_VARIABLE
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# At most one entry. `setdefault` picks one client if threads race, with no lock that a fork could leave held.
 _default: dict[None, Client] = {}
 
 if os.environ.get(STATS_VARIABLE):

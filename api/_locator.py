@@ -7,7 +7,7 @@ from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.uri import UriLike, split_uri
 
 Overrides = Mapping[str | None, Mapping[str, Any]]
-"""Options by canonical scheme, or under None for every scheme. They beat every source but `open`."""
+"""Options by canonical scheme, or under None for every scheme. Only those given to `open` override them."""
 
 
 class Locator:

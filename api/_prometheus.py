@@ -31,7 +31,7 @@ class _Collector:
         self._client, self._family = client, family
 
     def collect(self) -> Iterator[Any]:
-        samples = sorted(self._client.metrics(), key=_order)
+        samples = sorted(self._client.metrics(), key=_sample_order)
         for name, metric in METRICS.items():
             family = self._family(_PREFIX + name.removesuffix("_total"), metric.description, metric.kind)
             for series, labels, value in samples:
@@ -40,7 +40,7 @@ class _Collector:
             yield family
 
 
-def _order(sample: tuple[str, dict[str, str], float]) -> tuple[object, ...]:
+def _sample_order(sample: tuple[str, dict[str, str], float]) -> tuple[object, ...]:
     """A histogram's samples must come together for each set of labels, with the buckets rising."""
     name, labels, _ = sample
     return [value for label, value in labels.items() if label != "le"], name, BUCKETS.get(labels.get("le", ""), 0)

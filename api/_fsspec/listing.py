@@ -1,80 +1,25 @@
-"""The fsspec adapter's paths, facts and listings. Unlike the inherited ones, none of these swallows an error."""
+"""The fsspec adapter's stats and listings. Unlike the inherited ones, none of these swallows an error."""
 
 import contextlib
-from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any
 
-from fsspec import AbstractFileSystem
 from fsspec.utils import stringify_path
 
-from warmfs._client import Client
-from warmfs._default import default_client
+from warmfs._fsspec.base import BaseFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
-from warmfs._fsspec.views import View
-from warmfs._internals import ClientInternals, Location, has_wildcards
+from warmfs._internals import has_wildcards
 from warmfs._locator import join
-from warmfs._ops.tree import FOLDER, Entry
-from warmfs._ops.walking import Walker
+from warmfs._ops.tree import FOLDER, MISSING, Entry
+from warmfs._ops.walking import Step, Walker
 from warmfs.core.errors import InvalidArgumentError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 
 Info = dict[str, Any]
 
-MISSING = (FileNotFoundError, NotADirectoryError)
 
-
-class Listing(AbstractFileSystem):  # type: ignore[misc]
-    """With a `scheme`, a path is a URI less its "scheme://". Without, the path's first segment is the scheme."""
-
-    protocol: ClassVar[Any] = "warm"
-    scheme: ClassVar[str | None] = None
-
-    def __init__(self, **storage_options: Any) -> None:
-        super().__init__()
-        self._view = View(default_client(), storage_options)
-        # On an object store mkdir writes nothing, yet DuckDB lists the folder that it has just made.
-        # The next put, copy or removal forgets them, and the store alone answers again.
-        self._made: deque[str] = deque(maxlen=1024)
-        if self.scheme and storage_options:
-            self._location("")  # so that a wrong option is refused now
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (type(self), self.storage_options, self._view.base)
-
-    @property
-    def _internals(self) -> ClientInternals:
-        return self._view.internals()
-
-    @property
-    def _client(self) -> Client:
-        return self._internals.client
-
-    @classmethod
-    def _strip_protocol(cls, path: Any) -> Any:
-        if isinstance(path, list):
-            return [cls._strip_protocol(each) for each in path]
-        path = super()._strip_protocol(stringify_path(path)).lstrip("/")
-        if cls.scheme:
-            return path
-        scheme, slash, rest = path.partition("/")
-        if scheme.endswith(":"):  # as in warm://s3://bucket
-            scheme, rest = scheme[:-1], rest.removeprefix("/")
-        return scheme + slash + (rest.lstrip("/") if scheme == "file" else rest)
-
-    def _uri(self, path: str) -> str:
-        path = self._strip_protocol(path)
-        if self.scheme:
-            return f"{self.scheme}://{path}"
-        scheme, _, rest = path.partition("/")
-        if len(scheme) < 2:
-            raise InvalidArgumentError("a warm:// URL starts with a scheme, as in warm://s3/bucket/key")
-        return f"{scheme}://{'/' * (scheme == 'file')}{rest}"
-
-    def _location(self, path: str) -> Location:
-        return self._internals.locate(self._uri(path))
-
+class ListingFileSystem(BaseFileSystem):
     def _describe(self, name: str, info: FileInfo) -> Info:
         if info.is_dir:
             return {"name": name, "size": 0, "type": "directory"}
@@ -124,10 +69,10 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
 
     def _file_in_place_of_folder(self, path: str, error: OSError) -> FileInfo | None:
-        """To fsspec a file lists as itself. None for a folder that was just made. Otherwise `error` is raised."""
+        """The info if `path` is a file, which fsspec lists as itself; None if `mkdir` just made it; else `error`."""
         if isinstance(error, NotADirectoryError):
             return self._client.stat(self._uri(path))
-        if isinstance(error, FileNotFoundError) and path in self._made.copy():
+        if path in self._made_folders.copy():
             return None
         raise error
 
@@ -135,32 +80,37 @@ class Listing(AbstractFileSystem):  # type: ignore[misc]
         self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = None, **kwargs: Any
     ) -> Iterator[tuple[str, Any, Any]]:
         _check_depth(maxdepth)
-        path, shaped = self._strip_protocol(path), dict if kwargs.get("detail") else list
+        path, detail = self._strip_protocol(path), kwargs.get("detail", False)
         handler = on_error if callable(on_error) else None
         # Callers prune at any depth, and a flat listing would fetch what they leave out.
         walker = Walker(top_down=topdown, max_depth=maxdepth, details=True, lookahead=0, on_error=handler)
         try:
-            try:
-                steps = self._internals.walk(self._uri(path), walker)
-            except MISSING as error:
-                steps, file = None, self._file_in_place_of_folder(path, error)
+            steps = self._begin_walk(path, walker)
         except OSError as error:
             if handler:
                 handler(error)
             elif on_error == "raise" or not isinstance(error, MISSING):
                 raise
             return
-        if steps is None:
-            yield path, shaped(), shaped({"": self._describe(path, file)} if file else {})
-        for step in steps or ():
-            parent = _child(path, step.folder.path) if step.folder.path else path
-            folders, files = (
-                {name: self._describe(_child(parent, name) if name else parent, infos[name]) for name in sorted(infos)}
-                for infos in (step.contents.folders, step.contents.files)
-            )
-            to_enter = shaped(folders)
-            yield parent.removesuffix("/"), to_enter, shaped(files)
-            step.to_enter[:] = to_enter
+        for step in steps:
+            parent = _child(path, step.path) if step.path else path
+            folders, files = (self._by_name(parent, each, detail) for each in (step.folders, step.files))
+            yield parent.removesuffix("/"), folders, files
+            step.to_enter[:] = folders
+
+    def _begin_walk(self, path: str, walker: Walker) -> Iterable[Step]:
+        uri = self._uri(path)
+        try:
+            return self._internals.walk(uri, walker)
+        except MISSING as error:
+            file = self._file_in_place_of_folder(path, error)
+            return [Step(address=uri, path="", files={"": file} if file else {}, folders={}, to_enter=[])]
+
+    def _by_name(self, parent: str, children: dict[str, FileInfo], detail: bool) -> Any:
+        names = sorted(children)
+        if not detail:
+            return names
+        return {name: self._describe(_child(parent, name) if name else parent, children[name]) for name in names}
 
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool | None = False, detail: bool = False, **kwargs: Any
@@ -228,11 +178,3 @@ def _by_path(top: str, entries: Iterable[Entry]) -> dict[str, FileInfo]:
         if (relative := parent + name) and ((path := _child(top, relative)) not in found or not info.is_dir):
             found[path] = info
     return found
-
-
-def _unpickle(kind: type[Listing], storage_options: dict[str, Any], client: Client) -> Any:
-    if client is default_client():
-        return kind(**storage_options)
-    filesystem = kind(**storage_options, skip_instance_cache=True)  # the cached one is this process's own
-    filesystem._view = View(client, storage_options)
-    return filesystem

@@ -1,1 +1,1 @@
-"""Operations on many files: walking, globbing, copying and removing."""
+"""What a client does besides opening files: reading, listing, copying and removing."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from warmfs._files.modes import Mode
 from warmfs._files.writer import FileWriter, open_writer
 from warmfs._ops import reading
+from warmfs._ops.removing import remove
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.errors import FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo, same_file
@@ -16,23 +17,23 @@ def copy(
     runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None = None
 ) -> None:
     """`progress` is told of the bytes that pass through this process."""
-    if not _done_on_server(runtime, "copy", source, target):
+    if not _try_on_server(runtime, "copy", source, target):
         _stream(runtime, source, target, progress)
 
 
 def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
-    if _done_on_server(runtime, "rename", source, target):
+    if _try_on_server(runtime, "rename", source, target):
         return
     if source.remote.handle.kind.remove is FileSystem.remove:
         uri = source.remote.uri
         raise UnsupportedError(f"{uri}: its store cannot remove files; use copy", filename=uri)
-    before, looks_alike = _file_info(source), False
-    if before.version is None:  # then being overwritten by the copy might not show
+    before, may_be_one_file = _file_info(source), False
+    if before.version is None:  # if both URIs name one file, its info may be the same after the copy
         with contextlib.suppress(OSError):
-            looks_alike = _alike(before, target.remote.stat())
+            may_be_one_file = _same_size_and_time(before, target.remote.stat())
     copy(runtime, source, target)
     unchanged = same_file(before, now := source.remote.stat())
-    if (looks_alike or not unchanged) and _alike(now, target.remote.stat()):
+    if (may_be_one_file or not unchanged) and _same_size_and_time(now, target.remote.stat()):
         return  # the two URIs name one file, which must stay
     if not unchanged:
         uri = source.remote.uri
@@ -40,39 +41,34 @@ def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
     remove(runtime, source)
 
 
-def remove(runtime: Runtime, resolved: ResolvedUri) -> None:
-    try:
-        resolved.remote.call("remove", lambda store: store.remove(resolved.remote.path))
-    finally:
-        runtime.forget(resolved)
-
-
 def same_store(one: ResolvedUri, other: ResolvedUri) -> bool:
     return one.remote.handle.kind is other.remote.handle.kind and one.name.store == other.name.store
 
 
-def _alike(one: FileInfo, other: FileInfo) -> bool:
+def _same_size_and_time(one: FileInfo, other: FileInfo) -> bool:
     return one.size == other.size and one.mtime is not None and int(one.mtime) == int(other.mtime or 0)
 
 
-def _file_info(resolved: ResolvedUri) -> FileInfo:
-    if (info := resolved.remote.stat()).is_dir:
-        raise IsDirectoryError(f"{resolved.remote.uri}: it is a folder", filename=resolved.remote.uri)
+def _file_info(file: ResolvedUri) -> FileInfo:
+    if (info := file.remote.stat()).is_dir:
+        raise IsDirectoryError(f"{file.remote.uri}: it is a folder", filename=file.remote.uri)
     return info
 
 
-def _done_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri) -> bool:
-    here, there = source.remote, target.remote
+def _try_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri) -> bool:
     if not same_store(source, target):
         return False
-    if here.path == there.path:
+    if source.remote.path == target.remote.path:
         _file_info(source)
         return True
     # The target's options say how to write, but its credentials may not reach the source.
-    fallback = (UnsupportedError,) if here.handle is there.handle else (UnsupportedError, PermissionDeniedError)
+    same_options = source.remote.handle is target.remote.handle
+    fallback = (UnsupportedError,) if same_options else (UnsupportedError, PermissionDeniedError)
     try:
         with contextlib.suppress(*fallback):
-            there.call_from(here, op, lambda store: getattr(store, op)(here.path, there.path))
+            target.remote.call_from(
+                source.remote, op, lambda plugin: getattr(plugin, op)(source.remote.path, target.remote.path)
+            )
             return True
         return False
     finally:

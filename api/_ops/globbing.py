@@ -26,9 +26,10 @@ class _Pattern:
         self.segments = text.removesuffix("/").split("/")
         # fnmatch translates `*` so that it never backtracks far.
         self._matchers = [re.compile(fnmatch.translate(segment)).match for segment in self.segments]
-        self.start = self._skipping({0})
+        self.start = self._with_empty_matches({0})
 
-    def _skipping(self, states: set[int]) -> States:
+    def _with_empty_matches(self, states: set[int]) -> States:
+        """Adds the state after each `**`, which may match no name at all."""
         for state, segment in enumerate(self.segments):
             if state in states and segment == "**":
                 states.add(state + 1)
@@ -38,10 +39,10 @@ class _Pattern:
         following = set()
         for state in states - {len(self.segments)}:
             if self.segments[state] == "**":
-                following.add(state + 1 if through_link else state)  # a link could lead round in a circle
+                following.add(state + 1 if through_link else state)  # `**` ends at a link, which could form a loop
             elif self._matchers[state](name):
                 following.add(state + 1)
-        return self._skipping(following)
+        return self._with_empty_matches(following)
 
 
 class _Matcher(Selection):
@@ -84,14 +85,14 @@ def glob(locate: Locator, pattern: UriLike) -> Matches:
     split_uri(pattern)
     if len(text := os.fspath(pattern)) > MAX_PATTERN:
         raise InvalidArgumentError(f"the pattern is longer than the limit of {MAX_PATTERN} characters")
-    login = re.match(r"[^/]*://[^/]*@", text)  # a password is no pattern
-    literal = login.end() if login else 0
-    magic = next((at for at, each in _segments(text, literal) if WILDCARD.search(each)), None)
-    if magic is None:
+    login = re.match(r"[^/]*://[^/]*@", text)  # a password may hold wildcard characters
+    login_end = login.end() if login else 0
+    pattern_start = next((at for at, each in _segments(text, login_end) if WILDCARD.search(each)), None)
+    if pattern_start is None:
         return _look_up(locate, locate(pattern).address, text.endswith("/"))
-    base = locate(text[:magic] or os.curdir).address
-    top = Folder(locate, base if magic else base.removesuffix(os.curdir))
-    compiled = _Pattern(text[magic:])
+    base = locate(text[:pattern_start] or os.curdir).address
+    top = Folder(locate, base if pattern_start else base.removesuffix(os.curdir))
+    compiled = _Pattern(text[pattern_start:])
     try:
         entries = scan(top, _Matcher(compiled, compiled.start))
     except MISSING:

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warmfs._ops.tree import MISSING, Entry, Folder, Pairs
 from warmfs.core.file_info import FileInfo
@@ -12,11 +13,11 @@ _UNDESCRIBED = FileInfo(size=None)
 
 
 @dataclass
-class Contents:
+class _Contents:
     """What is directly in one folder."""
 
     files: dict[str, FileInfo] = field(default_factory=dict)
-    folders: dict[str, FileInfo] = field(default_factory=dict)  # links to folders too
+    folders: dict[str, FileInfo] = field(default_factory=dict)
 
     def add(self, name: str, info: FileInfo, details: bool) -> None:
         if info.is_dir:
@@ -25,16 +26,17 @@ class Contents:
             self.files[name] = info if details else _UNDESCRIBED
 
 
-@dataclass
-class Step:
+class Step(NamedTuple):
     """One folder of a walk. Going top down, the caller may change `to_enter` to prune or reorder the rest."""
 
-    folder: Folder
-    contents: Contents
+    address: str  # these two are as in `Folder`
+    path: str
+    files: dict[str, FileInfo]
+    folders: dict[str, FileInfo]  # links to folders too
     to_enter: list[str]
 
 
-_Subtree = dict[str, Contents]  # by `Folder.path`
+_Subtree = dict[str, _Contents]  # by `Folder.path`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +66,14 @@ class Walker:
             folder, subtree = following
             listed_ahead = subtree.pop(folder.path, None)
             if contents := listed_ahead or self._list(folder, children if folder is top else None):
-                step = Step(folder, contents, sorted(contents.folders))
+                step = Step(folder.address, folder.path, contents.files, contents.folders, sorted(contents.folders))
                 if self.top_down:
                     yield step
-                subfolders = self._subfolders(step, subtree if listed_ahead else None)
+                subfolders = self._subfolders(folder, step, subtree if listed_ahead else None)
                 levels.append((step, iter(()) if len(levels) == self.max_depth else subfolders))
 
-    def _list(self, folder: Folder, children: Pairs | None) -> Contents | None:
-        contents = Contents()
+    def _list(self, folder: Folder, children: Pairs | None) -> _Contents | None:
+        contents = _Contents()
         try:
             for name, info in children or folder.children():
                 contents.add(name, info, self.details)
@@ -82,15 +84,15 @@ class Walker:
             return None
         return contents
 
-    def _subfolders(self, step: Step, subtree: _Subtree | None) -> Iterator[tuple[Folder, _Subtree]]:
+    def _subfolders(self, folder: Folder, step: Step, subtree: _Subtree | None) -> Iterator[tuple[Folder, _Subtree]]:
         """The folders to enter, each with what is already known of the tree below it."""
-        folders, flat = step.contents.folders, None
+        folders, flat = step.folders, None
         # A flat listing cannot leave out what the caller has pruned, and saves nothing on a single subfolder.
         if subtree is None and self.lookahead and len(step.to_enter) == len(folders) > 1:
-            flat = _FlatListing(step.folder, self.lookahead, self.details)
+            flat = _FlatListing(folder, self.lookahead, self.details)
         for name in step.to_enter:
             if name not in folders or not folders[name].is_link:
-                yield step.folder.child(name), flat.take(name) if flat else subtree or {}
+                yield folder.child(name), flat.take(name) if flat else subtree or {}
 
 
 class _FlatListing:
@@ -125,7 +127,7 @@ class _FlatListing:
             return
         subtree = self._subtrees.setdefault(subfolder, {})
         if entry.info.is_dir:
-            subtree.setdefault(path, Contents())
+            subtree.setdefault(path, _Contents())
         if entry.parent != self._top:
             subtree[entry.parent].add(entry.name, entry.info, self._details)
         self._sizes[subfolder] += 1

@@ -169,7 +169,7 @@ def test_a_walk_is_the_same_however_little_it_may_hold(flat, lookahead, reverse)
     flat.put("a-b/x", "a/b/c/deep", "a/b/y", "a/e/", "a/x", "ab", "b/k")
     found = {}
     for step in Walker(lookahead=lookahead).walk(flat.top()):
-        found[step.folder.path] = step.to_enter.copy(), sorted(step.contents.files)
+        found[step.path] = step.to_enter.copy(), sorted(step.files)
         step.to_enter.sort(reverse=reverse)
     assert found == {
         "": (["a", "a-b", "b"], ["ab"]),

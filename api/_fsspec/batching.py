@@ -1,0 +1,61 @@
+"""Runs the adapter's calls on many files in parallel.
+
+fsspec's `get`, `put`, `copy` and `pipe` work out which file goes where, and call a one-file method for each in turn.
+Inside `batch`, those methods only queue their work, and it all runs in parallel when the block ends.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from warmfs._ops.parallel import map_in_parallel
+
+_CALLS_AT_ONCE = 32
+_TRANSFERS_AT_ONCE = 16
+
+
+class _Batch(threading.local):
+    calls: list[Callable[[], object]] | None = None  # None outside a batch
+    moved_folders: list[str] | None = None  # in a move, the source folders to remove once they are empty
+
+
+current_batch = _Batch()
+
+
+@contextlib.contextmanager
+def batch(*, moved_folders: list[str] | None = None, ignore: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    def run(call: Callable[[], object]) -> None:
+        with contextlib.suppress(*ignore):
+            call()
+
+    calls: list[Callable[[], object]] = []
+    current_batch.calls, current_batch.moved_folders = calls, moved_folders
+    try:
+        yield
+    finally:
+        current_batch.calls, current_batch.moved_folders = None, None
+    if len(calls) == 1:
+        run(calls[0])
+    else:
+        map_in_parallel(run, calls, _TRANSFERS_AT_ONCE)
+
+
+def run_or_queue(call: Callable[[], object]) -> None:
+    if current_batch.calls is None:
+        call()
+    else:
+        current_batch.calls.append(call)
+
+
+def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Each item's result or exception."""
+
+    def outcome(item: Any) -> Any:
+        try:
+            return action(item)
+        except Exception as error:
+            return error
+
+    items = list(items)
+    return map_in_parallel(outcome, items, _CALLS_AT_ONCE) if len(items) > 1 else [*map(outcome, items)]
