@@ -108,6 +108,13 @@ def test_a_filesystem_with_its_own_cache_follows_later_configuration(fake_s3, de
     assert fs.cat("b/f") == b"data"
 
 
+def test_a_filesystem_pickled_by_release_0_1_loads(default_client):
+    pickled = pickle.dumps(S3FileSystem(key="K", secret="S"), protocol=0)
+    old = pickled.replace(b"warmfs._fsspec.base", b"warmfs._fsspec_listing")
+    assert old != pickled
+    assert pickle.loads(old).storage_options == {"key": "K", "secret": "S"}
+
+
 def test_a_filesystem_and_a_reader_take_their_configuration_to_another_process(fake_s3, default_client):
     fake_s3.objects |= {"f": b"first", "g": b"second"}
     default_client.configure("s3", endpoint_url=fake_s3.url)
