@@ -125,9 +125,11 @@ class Client:
         """
         is_single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
         each = cast(Iterable[UriLike], [uris] if is_single else uris)
-        map_in_parallel(lambda uri: reading.load(self._runtime, self._locate(uri)), each, self._runtime.engine.width)
-        if disk := self._runtime.engine.disk:
-            disk.flush(self.get_option("timeout"))
+        engine = self._runtime.engine
+        map_in_parallel(
+            lambda uri: reading.load(self._runtime, self._locate(uri)), each, engine.scheduler.width, repeatable=True
+        )
+        engine.tier.flush(self.get_option("timeout"))
 
     def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
         """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like."""

@@ -14,6 +14,7 @@ from warmfs._locator import Overrides
 from warmfs._ops import copying, globbing, reading, tree
 from warmfs._ops.walking import Step, Walker
 from warmfs._runtime import Config
+from warmfs.cache.tier import NO_TIER
 from warmfs.core.file_info import FileInfo
 from warmfs.core.uri import is_below
 from warmfs.registry.plugin import FileSystem
@@ -111,18 +112,18 @@ class ClientInternals:
     @property
     def prefetch_width(self) -> int:
         """How many files `Client.prefetch` loads at once."""
-        return self._runtime.engine.width
+        return self._runtime.engine.scheduler.width
 
     def forget_stats(self, path: str) -> None:
         """Drops the stat results for a `Location.path` and all below it, in every scheme. Blocks stay."""
-        self._runtime.stats.delete_matching(lambda key: is_below(key[1], path))
+        self._runtime.engine.forget_stats(lambda key: is_below(key[1], path))
 
     @property
     def has_disk_cache(self) -> bool:
-        return self._runtime.engine.disk is not None
+        return self._runtime.engine.tier is not NO_TIER
 
     def disk_usage(self) -> DiskUsage:
-        files, _, size = disk.census() if (disk := self._runtime.engine.disk) else (0, 0, 0)
+        files, _, size = self._runtime.engine.tier.census()
         return DiskUsage(files, size)
 
 

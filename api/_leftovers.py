@@ -1,17 +1,18 @@
-"""Finishes writers that were never closed, on threads of their own so that finalisers take no lock."""
+"""Finishes writers that were never closed, on pool threads so that finalisers wait for no lock."""
 
 import contextlib
 import os
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Protocol
 
 from warmfs.core.process import forking
 from warmfs.core.process.exiting import AtExit
+from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.threads import run_aside
 
 BRIEFLY = 1.0  # seconds for which a finaliser, or the exit, waits for an abort
 
@@ -37,27 +38,29 @@ class _Leftovers:
         self._writers[id(writer)] = writer
         self._exit.arrange()
 
-    def start(self, action: Callable[[], None], patience: float) -> Completion[None]:
-        flight: Completion[None] = Completion()
-        self.under_way[flight] = time.monotonic() + patience
+    def start(self, action: Callable[[], None], timeout: float) -> Completion[None]:
+        """Runs `action` in the background. Others wait for it for at most `timeout` seconds from now."""
 
         def run() -> None:
             self._inside.pid = os.getpid()
             try:
                 action()
+            except Exception:
+                traceback.print_exc()  # the writer is gone, so there is no caller to raise it to
             finally:
                 self._inside.pid = None
-                self.under_way.pop(flight, None)
-                flight.end()
+                self.under_way.pop(work, None)
 
-        run_aside(run)
-        return flight
+        work = Background(run)
+        self.under_way[work] = time.monotonic() + timeout
+        work.start()
+        return work
 
     def wait(self) -> None:
         """Waits for what is under way, so that a dropped writer's file shows to the next call."""
         if getattr(self._inside, "pid", None) != os.getpid():
-            for flight, deadline in self.under_way.copy().items():
-                flight.wait(deadline - time.monotonic())
+            for work, deadline in self.under_way.copy().items():
+                work.wait_through_stalls(deadline - time.monotonic())
 
     def _at_exit(self) -> None:
         for reference in self._writers.valuerefs():

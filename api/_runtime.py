@@ -8,16 +8,17 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from warmfs._leftovers import leftovers
 from warmfs.cache.engine import Engine
-from warmfs.cache.fetch.scheduler import Scheduler
-from warmfs.cache.memory.blocks import FileKey
-from warmfs.cache.stat_cache import StatCache
+from warmfs.cache.fetch.scheduler import CallerScheduler, Scheduler
+from warmfs.cache.tier import NO_TIER, Tier
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.metrics import Metrics, Recorder
 from warmfs.core.process import forking
+from warmfs.core.sync import threads
+from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.slots import Slots
 from warmfs.core.uri import UriLike, is_below, split_uri
 from warmfs.registry.dispatch.plugin_handle import PluginHandle
@@ -27,10 +28,7 @@ from warmfs.registry.retry import Context
 from warmfs.registry.schemes import Registry
 from warmfs.registry.settings import Resolved, Settings
 
-if TYPE_CHECKING:
-    from warmfs.cache.disk.tier import DiskTier
-
-_MOST_STORES = 256  # per-file options could otherwise make one for each open
+_MOST_PLUGINS = 256  # per-file options could otherwise make one for each open
 _UPLOAD_SLOTS = 12  # parts of 8 MiB: enough to fill 8 Gbit/s, in under 100 MiB
 
 
@@ -52,35 +50,23 @@ class ResolvedUri(NamedTuple):
         """The full URI, secrets included."""
         return f"{self.scheme}://{self.remote.path}"
 
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.remote.handle.scheme, self.remote.path
-
-    @property
-    def name(self) -> FileKey:
-        target = self.remote
-        site, slash, _ = target.uri.partition("://")[2].partition("/")
-        store = target.explained(lambda: target.handle.id)
-        return FileKey(store, target.path, target.uri, f"{target.handle.scheme}://{site if slash else ''}")
-
 
 class Runtime:
     """Any thread may call it. Its one lock orders changes of `config`, which readers take without it."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, executor: Executor = threads.pool) -> None:
         options = config.settings.client
         self.config = config
         self.closed = False
         self.recorder = Recorder()
-        self.connections = Slots(options.max_connections, overdraft=True)
+        self.connections = Slots(options.max_connections)
         self.uploads = Slots(_UPLOAD_SLOTS)
-        self.workers = Scheduler(options.max_connections)
-        self.engine = Engine(options.block_size, options.max_bytes, self.workers)
-        self.engine.use_disk(self._disk_tier(options))
-        self.direct_engine = Engine()  # for plugins that are not cacheable
-        self.stats = StatCache(options.stat_max_entries, self.recorder)
-        self._stores: OrderedDict[object, PluginHandle] = OrderedDict()
-        self._live_stores: weakref.WeakValueDictionary[int, PluginHandle] = weakref.WeakValueDictionary()
+        self.engine = Engine(Scheduler(self.connections, executor))
+        self.engine.configure(options.block_size, options.max_bytes, options.stat_max_entries)
+        self.engine.use_tier(self._lower_tier(options))
+        self.direct_engine = Engine(CallerScheduler(self.connections))  # for plugins that are not cacheable
+        self._handles: OrderedDict[object, PluginHandle] = OrderedDict()
+        self._live_handles: weakref.WeakValueDictionary[int, PluginHandle] = weakref.WeakValueDictionary()
         self.after_fork()
         forking.watch(self)
 
@@ -96,22 +82,18 @@ class Runtime:
                 new = new._replace(revision=max(time.time_ns(), old.revision + 1))
             self.config = new
             before, options = old.settings.client, new.settings.client
-            if options.max_connections != before.max_connections:
-                self.connections.resize(options.max_connections)
-                self.workers.resize(options.max_connections)
-            if options.stat_max_entries != before.stat_max_entries:
-                self.stats = StatCache(options.stat_max_entries, self.recorder)
             if (options.cache_dir, options.disk_max_bytes) != (before.cache_dir, before.disk_max_bytes):
-                self.engine.use_disk(self._disk_tier(options))
+                self.engine.use_tier(self._lower_tier(options))
             if options != before:
-                self.engine.configure(options.block_size, options.max_bytes)
+                self.connections.resize(options.max_connections)
+                self.engine.configure(options.block_size, options.max_bytes, options.stat_max_entries)
 
-    def _disk_tier(self, options: ClientOptions) -> "DiskTier | None":
+    def _lower_tier(self, options: ClientOptions) -> Tier:
         if not (options.cache_dir and options.disk_max_bytes):
-            return None
+            return NO_TIER
         module = forking.importing(lambda: importlib.import_module("warmfs.cache.disk.tier"))  # loads the hash library
         folder = os.path.abspath(os.path.expanduser(options.cache_dir.strip()))
-        tier: DiskTier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
+        tier: Tier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
         return tier
 
     def locate(self, uri: UriLike, overrides: Mapping[str, object] = {}, *, per_file_only: bool = True) -> ResolvedUri:
@@ -122,66 +104,63 @@ class Runtime:
         scheme, path = split_uri(uri)
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
-        return ResolvedUri(RemoteFile(self._store_for(resolved), path), resolved.core, scheme)
+        return ResolvedUri(RemoteFile(self._handle_for(resolved), path), resolved.core, scheme)
 
-    def _store_for(self, resolved: Resolved) -> PluginHandle:
+    def _handle_for(self, resolved: Resolved) -> PluginHandle:
         scheme, core = resolved.scheme, resolved.core
         key = scheme, resolved.plugin, resolved.options, core.timeout, core.retries
-        if (store := self._stores.get(key)) is None:
-            context = Context(scheme, core.timeout, core.retries, self.connections, self.uploads, self.recorder)
-            store = self._stores.setdefault(key, PluginHandle(scheme, resolved.plugin, resolved.options, context))
-            self._live_stores[id(store)] = store
-            if len(self._stores) > _MOST_STORES:
-                self._stores.popitem(last=False)  # not closed: a handle may still use it
-        return store
+        if (handle := self._handles.get(key)) is None:
+            executor = self.engine.scheduler.executor
+            context = Context(
+                scheme, core.timeout, core.retries, self.connections, self.uploads, self.recorder, executor
+            )
+            handle = self._handles.setdefault(key, PluginHandle(scheme, resolved.plugin, resolved.options, context))
+            self._live_handles[id(handle)] = handle
+            if len(self._handles) > _MOST_PLUGINS:
+                self._handles.popitem(last=False)  # not closed: a handle may still use it
+        return handle
 
-    def forget(self, location: ResolvedUri) -> None:
+    def forget(self, file: ResolvedUri) -> None:
         """Drops what is cached about one file."""
-        if location.remote.handle.kind.cacheable:
-            self.engine.forget(name := location.name)
-            if disk := self.engine.disk:
-                disk.forget(name)
-            self.stats.delete(location.key)  # last, since with `immutable` the disk's record refills it
+        if file.remote.handle.kind.cacheable:
+            self.engine.forget(file.remote)
 
     def forget_below(self, scheme: str | None = None, path: str = "") -> None:
         """Drops what memory holds about a path and all below it; with no scheme, everything."""
-        prefix = "" if scheme is None else f"{scheme}://"
-        self.stats.delete_matching(lambda key: scheme in (None, key[0]) and is_below(key[1], path))
-        self.engine.forget_matching(lambda name: name.label.startswith(prefix) and is_below(name.path, path))
+        self.engine.forget_in_memory(lambda key: scheme in (None, key[0]) and is_below(key[1], path))
 
-    def invalidate(self, location: ResolvedUri | None) -> None:
-        """As `forget_below`, and on disk too."""
-        if location and not location.remote.handle.kind.cacheable:
+    def invalidate(self, top: ResolvedUri | None) -> None:
+        """As `forget_below`, and in the lower tier too."""
+        if top and not top.remote.handle.kind.cacheable:
             return
-        self.forget_below(*location.key if location else ())
-        if (disk := self.engine.disk) and location:
-            disk.forget_matching(lambda label: is_below(label, location.remote.uri))
-        elif disk:
-            disk.clear()
-        if disk:  # with `immutable`, an open may have trusted the disk's record meanwhile
-            self.forget_below(*location.key if location else ())
+        below = top.remote.stat_key if top else ()
+        self.forget_below(*below)
+        self.engine.tier.forget_matching((lambda label: is_below(label, top.remote.uri)) if top else None)
+        self.forget_below(*below)  # with `immutable`, an open may have trusted the tier's record meanwhile
 
     def metrics(self) -> Metrics:
-        memory, disk = self.engine.memory, self.engine.disk
+        engine, memory = self.engine, self.engine.memory
         return self.recorder.snapshot(
             {
-                ("lookups_total", "disk", "hit"): self.engine.disk_hits,
-                ("lookups_total", "disk", "miss"): self.engine.disk_misses,
-                ("cached_bytes", "disk"): disk.size() if disk else 0,
+                ("lookups_total", "disk", "hit"): 0,
+                ("lookups_total", "disk", "miss"): 0,
+                ("cached_bytes", "disk"): engine.tier.size(),
                 ("lookups_total", "memory", "hit"): memory.hits,
                 ("lookups_total", "memory", "miss"): memory.misses,
+                ("lookups_total", "stat", "hit"): engine.lookups.hits,
+                ("lookups_total", "stat", "miss"): engine.lookups.misses,
                 ("evicted_bytes_total", "memory"): memory.evicted,
-                ("cached_bytes", "memory"): memory.size,
-                ("inflight_bytes",): memory.reserved,
+                ("cached_bytes", "memory"): memory.size if engine.table.shares else 0,
+                ("inflight_bytes",): memory.arriving,
             }
         )
 
     def close(self) -> None:
         self.closed = True
-        self.workers.close()
-        self.stats.clear()
-        self.engine.close()
         with contextlib.ExitStack() as closing:
-            for reference in self._live_stores.valuerefs():
-                if store := reference():
-                    closing.callback(store.close)
+            closing.callback(threads.pool.end_idle_threads)
+            for reference in self._live_handles.valuerefs():
+                if handle := reference():
+                    closing.callback(handle.close)
+            closing.callback(self.direct_engine.close)
+            closing.callback(self.engine.close)

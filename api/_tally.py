@@ -15,7 +15,7 @@ from warmfs._runtime import Runtime
 from warmfs.core.metrics import METRICS, Metrics, Series
 from warmfs.core.process import forking
 from warmfs.core.process.exiting import AtExit
-from warmfs.core.sync.threads import start_thread
+from warmfs.core.sync.threads import pool
 
 _INTERVAL = 0.2  # seconds of counts that a killed process can lose
 
@@ -39,7 +39,7 @@ class Tally:
         self._arrange()
         if util := sys.modules.get("multiprocessing.util"):  # a forked worker is about to drop its finalizers
             util.register_after_fork(self, Tally._arrange)
-        start_thread(self._keep_saving)
+        pool.try_submit(self._keep_saving)
 
     def _arrange(self) -> None:
         self._exit.arrange()

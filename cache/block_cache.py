@@ -1,4 +1,4 @@
-"""The block cache's public face: the engine's memory tier and flights, over a fetcher of the caller's own."""
+"""The block cache's public face: the engine, over a fetcher of the caller's own."""
 
 import contextlib
 import operator
@@ -8,15 +8,21 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 
+from warmfs.cache.engine import Engine
 from warmfs.cache.expiring import check_amount
-from warmfs.cache.memory.blocks import Block, CachedFile, FileKey
-from warmfs.cache.memory.catalog import Catalog
-from warmfs.cache.memory.tier import MemoryTier
+from warmfs.cache.fetch import requests
+from warmfs.cache.fetch.fetch import Fetch
+from warmfs.cache.fetch.scheduler import CallerScheduler
+from warmfs.cache.memory.blocks import Block, CachedFile, PendingBlock
+from warmfs.cache.memory.table import BlockTable
+from warmfs.cache.spans import blocks_of
+from warmfs.cache.task import CancelToken, TaskSteps
 from warmfs.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.process import forking
-from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.singleflight import share
+from warmfs.core.source import FileKey
+from warmfs.core.sync.locks import StalledError
+from warmfs.core.sync.once import FirstWins
 
 _MOST_SIGNATURES = 65_536
 _PRUNE_EVERY = 1.0
@@ -61,9 +67,11 @@ class BlockCache:
             raise InvalidArgumentError(f"fetcher must be a function of (name, offset, size), not {fetcher!r}")
         self._block_size, self._max_bytes, self._fetcher = block_size, max_bytes, fetcher
         self._max_staleness, self._clock = max_staleness, clock
-        self._memory = MemoryTier(max_bytes)
-        self._catalog = Catalog(self._memory)
-        self._signatures: OrderedDict[str, object] = OrderedDict()  # changed only in single atomic steps
+        self._engine = Engine(CallerScheduler(), payload_only=True)
+        self._table, self._mutex = self._engine.table, self._engine.mutex
+        self._table.shares = True
+        self._table.memory.resize(max_bytes)
+        self._signatures: OrderedDict[str, object] = OrderedDict()  # under the engine's lock
         self._pruner = _Pruner(self) if max_staleness and self.enabled else None
 
     @property
@@ -94,7 +102,7 @@ class BlockCache:
     @property
     def size(self) -> int:
         """The payload bytes that are cached now."""
-        return self._memory.size
+        return self._table.memory.size
 
     @property
     def enabled(self) -> bool:
@@ -125,23 +133,17 @@ class BlockCache:
 
         The signatures of the 65,536 files validated last are kept. Forgetting one drops its file.
         """
-        unchanged = self._signatures.setdefault(name, signature) == signature
-        if not unchanged:
-            self.remove_file(name)  # first, so that no caller is told True while old blocks remain
-            self._signatures[name] = signature
-        with contextlib.suppress(KeyError):
-            self._signatures.move_to_end(name)
-            if len(self._signatures) > _MOST_SIGNATURES:
-                self.remove_file(self._signatures.popitem(last=False)[0])
-        return unchanged
+        unchanged: list[bool] = []
+        self._mutex.apply(lambda: unchanged.append(self._validate(name, signature)))
+        return bool(unchanged) and all(unchanged)
 
     def remove_file(self, name: str) -> None:
         """Drops a file's blocks. A fetch that is under way does not put its bytes back."""
-        self._catalog.forget(FileKey("", name, name))
+        self._mutex.apply(self._drop, name)
 
     def clear(self) -> None:
         """Drops every file."""
-        self._catalog.forget_matching(lambda _: True)
+        self._mutex.apply(self._table.drop_matching, lambda _: True)
 
     def close(self) -> None:
         """Drops every file and ends the pruning thread. Later reads still work."""
@@ -158,7 +160,7 @@ class BlockCache:
     def _read_blocks(self, name: str, offset: int, end: int) -> bytes:
         if self._pruner:
             self._pruner.start()
-        indexes, pieces = range(offset // self._block_size, (end - 1) // self._block_size + 1), []
+        indexes, pieces = blocks_of(offset, end, self._block_size), []
         if self._max_staleness:
             self._drop_if_stale(name, indexes)
         for index in indexes:
@@ -171,40 +173,63 @@ class BlockCache:
 
     def _drop_if_stale(self, name: str, indexes: range) -> None:
         """Comes before any block is taken, so that a read does not join dropped bytes to new ones."""
-        file = self._catalog.get(FileKey("", name, name))
+        file = self._table.latest(_key(name))
         if file and any(block and self._is_stale(block) for block in map(file.blocks.get, indexes)):
-            self._catalog.drop(file)
+            self._mutex.apply(self._table.drop, file)
 
     def _check_is_last(self, block: Block) -> None:
-        file, name = block.file, block.file.name.path
+        file, name = block.file, block.file.key.path
         if max(file.blocks.copy(), default=0) > block.index:
-            self._catalog.drop(file)
+            self._mutex.apply(self._table.drop, file)
             message = f"{name}: the block at {block.index * self._block_size} is short, but later bytes are cached"
             raise FailedPreconditionError(f"{message}; the file has changed, so read it again", filename=name)
 
     def _block(self, name: str, index: int) -> Block:
-        file = self._catalog.file(FileKey("", name, name), _ONLY_VERSION, self._block_size)
-        if (block := file.blocks.get(index)) is None:
-            return share(file.flights, index, lambda: self._fetch_block(file, index), self._keep, patience=None)
-        if self._is_stale(block):
-            self._catalog.drop(file)
-            return self._block(name, index)
-        with contextlib.suppress(KeyError):
-            self._memory.touch(block)
-        return block
+        """These blocks are plain bytes, which are never reused, so they need no lease."""
+        token = CancelToken()
+        try:
+            while True:
+                found = self._mutex.run(self._find, name, index, token)
+                if isinstance(found, PendingBlock):
+                    self._engine.scheduler.wait(found)
+                    if found.value:
+                        return found.value
+                elif self._is_stale(found):
+                    self._mutex.apply(self._table.drop, found.file)
+                else:
+                    return found
+        except StalledError:
+            return self._fetch_block(CachedFile(_key(name), _ONLY_VERSION, self._block_size), index)
+
+    def _find(self, name: str, index: int, token: CancelToken) -> Block | PendingBlock:
+        file = self._table.file(_key(name), _ONLY_VERSION, self._block_size)
+        if block := file.blocks.get(index):
+            block.used_at = self._table.memory.tick()
+            return block
+        if index not in file.pending:
+            requests.start(self._engine.scheduler, _FetcherCall(self._table, token, file, self._fetch_block), [index])
+        return file.pending[index]
 
     def _fetch_block(self, file: CachedFile, index: int) -> Block:
-        if (block := file.blocks.get(index)) is None:
-            data = self._fetch(file.name.path, index * self._block_size, self._block_size)
-            block = Block(file, index, data, len(data))
-            block.born = self._clock()
-            if block.size < self._block_size:
-                self._check_is_last(block)  # before it is stored, which could evict the later bytes
+        data = self._fetch(file.key.path, index * self._block_size, self._block_size)
+        block = Block(file, index, len(data), data)
+        block.born = self._clock()
+        if block.size < self._block_size:
+            self._check_is_last(block)  # before it is stored, which could evict the later bytes
         return block
 
-    def _keep(self, flight: Completion[Block], block: Block) -> None:
-        if block.size and block.file.shared:
-            self._memory.put(block, flight)
+    def _validate(self, name: str, signature: object) -> bool:
+        if not (unchanged := self._signatures.setdefault(name, signature) == signature):
+            self._drop(name)
+            self._signatures[name] = signature
+        self._signatures.move_to_end(name)
+        if len(self._signatures) > _MOST_SIGNATURES:
+            self._drop(self._signatures.popitem(last=False)[0])
+        return unchanged
+
+    def _drop(self, name: str) -> None:
+        if file := self._table.latest(_key(name)):
+            self._table.drop(file)
 
     def _fetch(self, name: str, offset: int, size: int) -> bytes:
         try:
@@ -221,8 +246,31 @@ class BlockCache:
         return bool(self._max_staleness) and self._clock() - block.born > self._max_staleness
 
     def _prune(self) -> None:
-        for file in {block.file for block in self._memory.blocks() if self._is_stale(block)}:
-            self._catalog.drop(file)
+        with contextlib.suppress(StalledError):
+            for file in {block.file for block in self._mutex.run(self._table.memory.blocks) if self._is_stale(block)}:
+                self._mutex.apply(self._table.drop, file)
+
+
+def _key(name: str) -> FileKey:
+    return FileKey("", name, name)
+
+
+class _FetcherCall(Fetch):
+    """Fetches one block with the caller's own function."""
+
+    def __init__(
+        self, table: BlockTable, token: CancelToken, file: CachedFile, fetch: Callable[[CachedFile, int], Block]
+    ) -> None:
+        super().__init__(table, None, token)
+        self.file, self._fetch = file, fetch
+
+    def steps(self) -> TaskSteps[None]:
+        self.table.mutex.post(self._store, self._fetch(self.file, self.blocks[0].index))
+        yield None
+
+    def _store(self, block: Block) -> None:
+        self.table.deliver(block, self.blocks[0], keep=block.size > 0)
+        self.table.memory.make_room()
 
 
 class _Pruner:
@@ -231,25 +279,26 @@ class _Pruner:
     def __init__(self, cache: BlockCache) -> None:
         self._prune = weakref.WeakMethod(cache._prune)
         self._stopped = threading.Event()
-        self._threads: dict[None, threading.Thread] = {}
+        self._thread: FirstWins[threading.Thread] = FirstWins()
         forking.watch(self)
 
     def after_fork(self) -> None:
         if not self._stopped.is_set():
-            self._stopped, self._threads = threading.Event(), {}
+            self._stopped, self._thread = threading.Event(), FirstWins()
 
     def start(self) -> None:
-        if not self._threads and not self._stopped.is_set():
+        if not self._thread.get() and not self._stopped.is_set():
             thread = threading.Thread(target=self._run, name="warmfs-pruner", daemon=True)
-            if self._threads.setdefault(None, thread) is thread:
+            if self._thread.offer(thread) is thread:
                 with contextlib.suppress(RuntimeError):  # no thread to be had: reads still drop stale blocks
                     thread.start()
 
     def stop(self) -> None:
         if not self._stopped.is_set():
             self._stopped.set()
-        with contextlib.suppress(KeyError, RuntimeError):  # never started, or this is that thread
-            self._threads[None].join(_PRUNE_EVERY)
+        if thread := self._thread.get():
+            with contextlib.suppress(RuntimeError):  # it never started, or this is that thread
+                thread.join(_PRUNE_EVERY)
 
     def _run(self) -> None:
         while not self._stopped.wait(_PRUNE_EVERY) and (prune := self._prune()):

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar, overload
 
@@ -13,7 +12,6 @@ from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.process import forking
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.locks import Mutex, StalledError
-from warmfs.core.sync.singleflight import share
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -24,12 +22,6 @@ def check_amount(name: str, value: object, *, whole: bool = False) -> None:
     """Raises InvalidArgumentError unless `value` is a number, 0 or more."""
     if not (isinstance(value, int if whole else int | float) and not isinstance(value, bool) and value >= 0):
         raise InvalidArgumentError(f"{name} must be a {'whole ' * whole}number, 0 or more, not {value!r}")
-
-
-def _only(key: K) -> Callable[[dict[K, Any]], object]:
-    """What ends the sharing of one key's computation."""
-    hash(key)  # a bad key is the caller's error, and must not cost the table
-    return lambda flights: flights.pop(key, None)
 
 
 class ExpiringCache(Generic[K, V]):
@@ -45,20 +37,8 @@ class ExpiringCache(Generic[K, V]):
         check_amount("max_entries", max_entries, whole=True)
         self._max_age = max_age
         self._max_entries = max_entries
-        self._clock = clock
-        self._state: _State[K, V] = _State(self._new_table())
-
-    def _new_table(self) -> Callable[[], "cachetools.TLRUCache[K, tuple[V]]"]:
-        limit, clock, lifetime = self._max_entries or math.inf, self._clock, self._lifetime()
-
-        def deadline(_key: K, box: tuple[V], now: float) -> float:
-            return math.nextafter(now + lifetime(box[0]), math.inf)  # cachetools expires an entry at its deadline
-
-        return lambda: cachetools.TLRUCache(limit, deadline, clock)
-
-    def _lifetime(self) -> Callable[[V], float]:
-        max_age = self._max_age
-        return lambda _: max_age
+        self._state: _State[K, V] = _State(max_age, max_entries, clock)
+        self._mutex = Mutex(self._state.empty)  # an interruption may have left cachetools half way through a change
 
     @property
     def max_age(self) -> float:
@@ -73,7 +53,7 @@ class ExpiringCache(Generic[K, V]):
     def insert(self, key: K, value: V) -> None:
         """Stores a value, and starts its age anew."""
         if self._max_age:
-            self._state.overrule(_only(key), lambda table: table.__setitem__(key, (value,)))
+            self._mutex.apply(self._state.insert, _hashable(key), (value,))
 
     @overload
     def lookup(self, key: K) -> V | None: ...
@@ -81,18 +61,21 @@ class ExpiringCache(Generic[K, V]):
     def lookup(self, key: K, default: T) -> V | T: ...
     def lookup(self, key: K, default: Any = None) -> Any:
         """The value, or `default` if there is none or it has expired."""
-        box = self._state.get(key)
-        return box[0] if box else default
+        with contextlib.suppress(StalledError):
+            if box := self._mutex.run(self._state.get, _hashable(key)):
+                return box[0]
+        return default
 
     def delete(self, key: K) -> bool:
         """Removes a key, and says whether it had a value."""
         found: list[object] = []
-        self._state.overrule(_only(key), lambda table: found.append(table.pop(key, None)))
+        _hashable(key)
+        self._mutex.apply(lambda: found.append(self._state.pop(key)))
         return any(found)
 
     def clear(self) -> None:
         """Removes every key."""
-        self._state.overrule(dict.clear, lambda table: table.clear())
+        self._mutex.apply(self._state.clear)
 
     def lookup_or_compute(self, key: K, compute: Callable[[K], V]) -> V:
         """The value, from `compute(key)` if there is none.
@@ -102,85 +85,71 @@ class ExpiringCache(Generic[K, V]):
         """
         if not self._max_age:
             return compute(key)
-        return self._share(key, lambda: compute(key), lambda _: True, None)
+        _hashable(key)
+        mine: Completion[tuple[V]] = Completion()
+        try:
+            box = self._wait_for_others(key, mine) or (compute(key),)
+            self._mutex.post(self._state.finish, key, mine, box)
+            return box[0]
+        except BaseException:
+            self._mutex.post(self._state.finish, key, mine, None)
+            raise
 
-    def _share(self, key: K, compute: Callable[[], V], usable: Callable[[V], bool], patience: float | None) -> V:
-        state, computed = self._state, False
+    def _wait_for_others(self, key: K, mine: Completion[tuple[V]]) -> tuple[V] | None:
+        """None if it falls to this caller to compute."""
+        with contextlib.suppress(StalledError):
+            while (found := self._mutex.run(self._state.find, key, mine)) is not mine:
+                if isinstance(found, tuple):
+                    return found
+                if found.wait() and found.value:
+                    return found.value
+        return None
 
-        def look() -> tuple[V] | None:
-            box = state.get(key)
-            return box if box and usable(box[0]) else None
 
-        def work() -> tuple[V]:
-            nonlocal computed
-            if box := look():
-                return box
-            computed = True
-            return (compute(),)
-
-        def keep(flight: Completion[tuple[V]], box: tuple[V]) -> None:
-            def store(table: "cachetools.TLRUCache[K, tuple[V]]") -> None:
-                if state.flights.get(key) is flight:
-                    table[key] = box
-
-            if computed and usable(box[0]):
-                state.change(store)
-
-        (value,) = look() or share(state.flights, key, work, keep, patience)
-        return value if computed or usable(value) else compute()
+def _hashable(key: K) -> K:
+    hash(key)  # a bad key is the caller's error, and must not cost the table
+    return key
 
 
 class _State(Generic[K, V]):
-    """The table, which the lock guards, and the flights, which need none. Values are boxed so that None is one."""
+    """What the lock guards. Values are boxed so that None is one."""
 
-    def __init__(self, new_table: Callable[[], "cachetools.TLRUCache[K, tuple[V]]"]) -> None:
-        self._new_table = new_table
-        self._guard = Mutex()
-        self.after_fork()
+    def __init__(self, max_age: float, max_entries: int, clock: Callable[[], float]) -> None:
+        self._max_age, self._limit, self._clock = max_age, max_entries or math.inf, clock
+        self.clear()
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self.flights: dict[K, Completion[tuple[V]]] = {}
-        self._table = self._new_table()
-        self._changes: deque[Callable[[cachetools.TLRUCache[K, tuple[V]]], object]] = deque()
+        self.clear()
+
+    def empty(self) -> None:
+        max_age = self._max_age
+        # cachetools expires an entry at its deadline.
+        self._table: cachetools.TLRUCache[K, tuple[V]] = cachetools.TLRUCache(
+            self._limit, lambda _key, _box, now: math.nextafter(now + max_age, math.inf), self._clock
+        )
+
+    def clear(self) -> None:
+        self._computing: dict[K, Completion[tuple[V]]] = {}
+        self.empty()
 
     def get(self, key: K) -> tuple[V] | None:
-        try:
-            return self._guard.run(self._get, key)
-        except StalledError:
-            return None
+        return self._table.get(key)
 
-    def change(self, action: Callable[["cachetools.TLRUCache[K, tuple[V]]"], object]) -> None:
-        """Applies `action` now or, if the lock is stuck, before anything else is next read."""
-        self._changes.append(action)
-        with contextlib.suppress(StalledError):
-            self._guard.run(self._catch_up)
+    def find(self, key: K, mine: Completion[tuple[V]]) -> tuple[V] | Completion[tuple[V]]:
+        return self._table.get(key) or self._computing.setdefault(key, mine)
 
-    def overrule(
-        self,
-        disown: Callable[[dict[K, Completion[tuple[V]]]], object],
-        action: Callable[["cachetools.TLRUCache[K, tuple[V]]"], object],
-    ) -> None:
-        """A change that beats the computations which `disown` takes out of the flights."""
+    def insert(self, key: K, box: tuple[V]) -> None:
+        self._computing.pop(key, None)
+        self._table[key] = box
 
-        def apply(table: "cachetools.TLRUCache[K, tuple[V]]") -> None:
-            disown(self.flights)  # again, for one that began while this change waited for the lock
-            action(table)
+    def pop(self, key: K) -> tuple[V] | None:
+        self._computing.pop(key, None)
+        return self._table.pop(key, None)
 
-        disown(self.flights)  # at once, since the lock may be stuck
-        self.change(apply)
-
-    def _get(self, key: K) -> tuple[V] | None:
-        found: list[tuple[V] | None] = []
-        hash(key)  # a bad key is the caller's error, and must not cost the table
-        self._changes.append(lambda table: found.append(table.get(key)))
-        self._catch_up()
-        return found[0]
-
-    def _catch_up(self) -> None:
-        try:
-            while self._changes:
-                self._changes.popleft()(self._table)
-        except BaseException:  # Ctrl-C may have left cachetools half way through a change
-            self._table = self._new_table()
-            raise
+    def finish(self, key: K, mine: Completion[tuple[V]], box: tuple[V] | None) -> None:
+        if self._computing.get(key) is mine:
+            del self._computing[key]
+            if box:
+                self._table[key] = box
+        mine.finish(box)

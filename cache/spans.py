@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from warmfs.core.arithmetic import ceil_div
+
 _LONGEST_GAP = 2**18  # bytes that may be fetched unasked to save a request
 _SHORTEST_RUN = 2**20  # below this, a request costs more than splitting gains
 LONGEST_RUN = 4 * 2**20
@@ -9,7 +11,7 @@ _MOST_BLOCKS_IN_RUN = 64  # so that tiny blocks cannot swell the bookkeeping
 
 
 def blocks_of(offset: int, end: int, block_size: int) -> range:
-    return range(offset // block_size, -(-end // block_size)) if end > offset else range(0)
+    return range(offset // block_size, ceil_div(end, block_size)) if end > offset else range(0)
 
 
 def longest_run(block_size: int) -> int:
@@ -25,7 +27,7 @@ def blocks_in_run(size: int, block_size: int) -> int:
 def run_length(blocks: int, block_size: int, connections: int) -> int:
     """How many of `blocks` wanted blocks to ask for in one request."""
     unit = max(_SHORTEST_RUN // block_size, 1)  # whole units keep the buffers' groups whole
-    return min(max(-(-blocks // (connections * unit)), 1) * unit, longest_run(block_size))
+    return min(max(ceil_div(blocks, connections * unit), 1) * unit, longest_run(block_size))
 
 
 def merged_spans(
@@ -39,7 +41,7 @@ def merged_spans(
             if first == stop or (offset // block_size - stop) * block_size > _LONGEST_GAP:
                 yield from split(range(first, stop), longest)
                 first = offset // block_size
-            stop = max(stop, -(-end // block_size))
+            stop = max(stop, ceil_div(end, block_size))
     yield from split(range(first, stop), longest)
 
 

@@ -1,16 +1,14 @@
 """The client's stat results."""
 
-import math
-import time
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from warmfs.cache.expiring import ExpiringCache
 from warmfs.core.file_info import FileInfo
-from warmfs.core.metrics import Recorder
-from warmfs.core.sync.locks import STALL_TIMEOUT
 
-Key = tuple[str, str]
+StatKey = tuple[str, str]
+
+_ENTRY_OVERHEAD = 640  # about what an entry takes besides its path
 
 
 class _Entry(NamedTuple):
@@ -20,43 +18,51 @@ class _Entry(NamedTuple):
     max_age: float
 
 
-class StatCache(ExpiringCache[Key, _Entry]):
-    """Holds what stores said about files, never about folders or missing files. Any thread may call it.
+class StatCache:
+    """What stores said about files, never about folders or missing files. The engine's lock guards it.
 
     An entry serves only the credentials that fetched it, so it never stands in for permission. They are not part
-    of the key, so that deleting a key removes it for all of them.
+    of the key, so that deleting a key removes it for all of them. The least recently used entries go first.
     """
 
-    def __init__(self, max_entries: int, recorder: Recorder, clock: Callable[[], float] = time.monotonic) -> None:
-        super().__init__(math.inf, max_entries, clock=clock)
-        self._recorder = recorder
+    def __init__(self, max_entries: int = 0, max_bytes: int = 0) -> None:
+        self._entries: OrderedDict[StatKey, _Entry] = OrderedDict()
+        self.size = 0  # in bytes, roughly
+        self.resize(max_entries, max_bytes)
 
-    def _lifetime(self) -> Callable[[_Entry], float]:
-        return lambda entry: entry.max_age
+    def resize(self, max_entries: int, max_bytes: int) -> None:
+        self._max_entries, self._max_bytes = max_entries, max_bytes
+        self._trim(float("-inf"))
 
-    def info(
-        self, key: Key, credentials: object, max_age: float, ask: Callable[[], FileInfo], *, versioned: bool = False
-    ) -> FileInfo:
-        """What `ask` says, or said within `max_age`. With `versioned`, only an answer with a version is reused."""
-        began, result = self._clock(), "hit"
+    def get(self, key: StatKey, credentials: object, max_age: float, now: float) -> FileInfo | None:
+        """What the store said when it was asked, at most `max_age` seconds ago."""
+        entry = self._entries.get(key)
+        if entry is None or now > entry.asked_at + min(max_age, entry.max_age) or entry.credentials != credentials:
+            return None
+        self._entries.move_to_end(key)
+        return entry.info
 
-        def compute() -> _Entry:
-            nonlocal result
-            result, asked_at = "miss", self._clock()
-            return _Entry(ask(), credentials, asked_at, max_age)
+    def put(self, key: StatKey, credentials: object, info: FileInfo, asked_at: float, max_age: float) -> None:
+        if (old := self._entries.get(key)) and old.asked_at > asked_at:
+            return  # a later question was answered first
+        self.delete(key)
+        if max_age and not info.is_dir:
+            self._entries[key] = _Entry(info, credentials, asked_at, max_age)
+            self.size += _ENTRY_OVERHEAD + len(key[1])
+            self._trim(asked_at)
 
-        def usable(entry: _Entry) -> bool:
-            fresh = began <= entry.asked_at + max_age and entry.credentials == credentials
-            return fresh and not entry.info.is_dir and not (versioned and entry.info.version is None)
+    def delete(self, key: StatKey) -> None:
+        if self._entries.pop(key, None):
+            self.size -= _ENTRY_OVERHEAD + len(key[1])
 
-        try:
-            return (self._share(key, compute, usable, STALL_TIMEOUT) if max_age else compute()).info
-        finally:
-            self._recorder.add(("lookups_total", "stat", result))
+    def delete_matching(self, matches: Callable[[StatKey], bool]) -> None:
+        self._entries = OrderedDict(item for item in self._entries.items() if not matches(item[0]))
+        self.size = sum(_ENTRY_OVERHEAD + len(path) for _, path in self._entries)
 
-    def delete_matching(self, matches: Callable[[Key], bool]) -> None:
-        def disown(flights: dict[Key, Any]) -> None:
-            for key in filter(matches, flights.copy()):
-                flights.pop(key, None)
-
-        self._state.overrule(disown, lambda table: [table.pop(key, None) for key in list(table) if matches(key)])
+    def _trim(self, now: float) -> None:
+        while self._entries:
+            key, oldest = next(iter(self._entries.items()))
+            fits = len(self._entries) <= self._max_entries and self.size <= self._max_bytes
+            if fits and now <= oldest.asked_at + oldest.max_age:
+                return
+            self.delete(key)

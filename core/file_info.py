@@ -1,10 +1,6 @@
-"""Facts about a file, and the shape in which its bytes pass from a store to the cache."""
+"""Facts about a file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
-
-Reason = Literal["demand", "guess", "hedge"]
 
 LARGEST_FILE = 2**62  # stands for "to the end", and still fits a signed 64-bit offset when one is added
 
@@ -41,41 +37,3 @@ def same_file(known: FileInfo, seen: FileInfo) -> bool:
 def is_unmarked(info: FileInfo) -> bool:
     """True if nothing but the size could show a change."""
     return info.version is None and info.validator is None and info.mtime is None
-
-
-class Body(Protocol):
-    """The checked bytes of one range of one version, resumed when cut. One thread at a time may use it."""
-
-    info: FileInfo
-    position: int  # in the file, of the next byte
-    end: int | None  # where its bytes stop; None at the end of a file of unknown size
-    whole: bool  # the store sends no ranges: this body starts at 0 and runs to the end, whatever was asked
-    reason: Reason  # under which the next bytes are counted
-    pulse: Callable[[], None] | None  # see `Source.fetch`
-    latency: float  # seconds that the reply took to begin
-    streamed: bool  # False if the bytes had all arrived by then
-
-    def readinto(self, view: memoryview) -> int:
-        """Stores at least one byte, or returns 0 at the end of the range or of the file."""
-
-    def park(self) -> None:
-        """Gives back the connection slot, because the next read may be a long time coming."""
-
-    def close(self) -> None: ...
-
-
-class Source(Protocol):
-    """One remote file, as the cache sees it. Any thread may call it."""
-
-    def fetch(
-        self, offset: int, size: int, known: FileInfo | None, reason: Reason, pulse: Callable[[], None] | None = None
-    ) -> Body:
-        """Starts a read. FileChangedError, now or later, if the file is not the `known` one.
-
-        With no `known` file, a negative `offset` asks for that many bytes at the end if the store can send them, and
-        else for `size` bytes from 0. `pulse` is called at least once a second while the read waits for its turn or
-        for a retry; it may raise to give the read up.
-        """
-
-    def changed(self) -> Exception:
-        """The error to raise when the cache itself finds that the file has changed."""

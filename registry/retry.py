@@ -1,14 +1,18 @@
-"""The one retry loop, and the context through which a plugin sees it."""
+"""The retry rules, and the context through which a plugin sees them."""
 
+import functools
 import logging
-import random
 import threading
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, NoReturn, TypeVar
 
 from warmfs.core.errors import UnavailableError, cause_of, kind_of, printable
 from warmfs.core.metrics import Recorder
+from warmfs.core.process import signals
+from warmfs.core.source import RetryLater
+from warmfs.core.sync import threads
+from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.slots import Slots
 
 T = TypeVar("T")
@@ -17,15 +21,34 @@ log = logging.getLogger("warmfs")
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
-_PULSE_EVERY = 0.5
 _GRACE = 3.0  # how far past `timeout` the last try may run, so that it is not uselessly short
-_jitter = random.SystemRandom()  # forked workers must not back off in step
+_FAILURES_IN_AN_OUTAGE = 3
+_MOST_FAILING_HOSTS = 1024
+
+
+class Label(NamedTuple):
+    """What a request is for: for metrics, the log and the sharing of slots."""
+
+    op: str = "call"
+    uri: str = ""
+    host: Hashable = None
 
 
 class _Current(threading.local):
-    timeout: float | None = None  # set while this thread is inside an attempt
-    op = "call"
-    uri = ""
+    timeout: float | None = None  # set while this thread is inside a try
+    label = Label()
+
+
+class _Failures(NamedTuple):
+    """A host's failed tries since it last answered."""
+
+    since: float
+    tries: int
+    cause: str
+
+
+class _Outage(UnavailableError):
+    """A request that has used up its time in the queue of a failing host, and is not sent."""
 
 
 class Context:
@@ -37,7 +60,14 @@ class Context:
     """
 
     def __init__(
-        self, scheme: str, timeout: float, retries: int, connections: Slots, uploads: Slots, recorder: Recorder
+        self,
+        scheme: str,
+        timeout: float,
+        retries: int,
+        connections: Slots,
+        uploads: Slots,
+        recorder: Recorder,
+        executor: Executor = threads.pool,
     ) -> None:
         self.connections = connections
         self.uploads = uploads
@@ -45,24 +75,30 @@ class Context:
         self._timeout = timeout
         self._retries = retries
         self._recorder = recorder
+        self._executor = executor
         self._current = _Current()
+        self._failing: dict[Hashable, _Failures] = {}  # by host; a race between threads only loses a count
 
     @property
     def timeout(self) -> float:
         return self._current.timeout or self._timeout
 
 
-def label_requests(context: Context, op: str, uri: str) -> None:
-    """Names the operation that this thread's next `FileSystem.retry` calls belong to, for metrics and the log."""
-    context._current.op, context._current.uri = op, uri
+def label_requests(context: Context, label: Label) -> None:
+    """Names the operation that this thread's next `FileSystem.retry` calls belong to."""
+    context._current.label = label
+
+
+def current_label(context: Context) -> Label:
+    return context._current.label
 
 
 def labelled(context: Context, action: Callable[[], T]) -> Callable[[], T]:
     """`action`, for another thread to run under this thread's label."""
-    op, uri = context._current.op, context._current.uri
+    label = current_label(context)
 
     def run() -> T:
-        label_requests(context, op, uri)
+        label_requests(context, label)
         return action()
 
     return run
@@ -71,50 +107,55 @@ def labelled(context: Context, action: Callable[[], T]) -> Callable[[], T]:
 class Attempts:
     """The tries of one operation. One thread at a time may use it.
 
-    It gives up after `retries` failures in a row or `timeout` seconds without progress; progress resets both.
+    It gives up after `retries` failures in a row or `timeout` seconds without progress; progress resets both. The
+    first try may be silent for all of `timeout`, and is then still followed by a short one.
     """
 
-    def __init__(self, context: Context, op: str | None = None, uri: str | None = None) -> None:
+    def __init__(self, context: Context, label: Label | None = None, queued_at: float | None = None) -> None:
+        self.recorder, self.now = context._recorder, context._executor.now
+        self.began = 0.0  # of the current try, or its last progress
         self._context = context
-        self._op = op or context._current.op
-        self._uri = uri or context._current.uri
-        self.recorder = context._recorder
+        self._label = label or current_label(context)
+        self._queued_at: float | None = self.now() if queued_at is None else queued_at
         self._failures = 0
         self._silence = 0.0
-        self.began = 0.0  # of the current try, or its last progress
 
     def run(self, call: Callable[[], T]) -> T:
-        """Calls until it succeeds, holding a connection slot during each try."""
-        if self._context._current.timeout is not None:
-            return call()  # the attempt that this one is nested in does the retrying
+        """Calls on this thread until it succeeds, holding a connection slot during each try."""
+        context = self._context
+        if context._current.timeout is not None:
+            return call()  # the try that this one is nested in does the retrying
         while True:
-            give_back = self.take_slot()
             try:
-                try:
-                    result = self.attempt(call)
-                finally:
-                    give_back()
-            except Exception as error:
-                self.count(error)
-                self.recover(error)
-            else:
-                self.count(None)
-                return result
+                # The time-out ends the wait too, since the slots may be held by calls that wait for this thread.
+                return context.connections.hold(self._label.host, context._timeout, functools.partial(self.once, call))
+            except RetryLater as retry:
+                pause = retry.seconds
+            time.sleep(pause)
 
-    def take_slot(self, pulse: Callable[[], None] | None = None) -> Callable[[], None]:
-        """Waits for a connection slot. Queueing behind requests that get no answer counts as silence."""
-        slots, began = self._context.connections, time.monotonic()
-        give_back = slots.take(pulse)
-        self._silence += min(max(time.monotonic() - max(began, slots.progress_at), 0), self._context._timeout / 2)
-        return give_back
+    def once(self, call: Callable[[], T]) -> T:
+        """One counted try. RetryLater if it failed and another should follow."""
+        try:
+            result = self.attempt(call)
+        except Exception as error:
+            self.count(error)
+            self.fail(error)
+        self.count(None)
+        return result
 
     def attempt(self, call: Callable[[], T]) -> T:
         """One try, with its time-out shown to the plugin."""
         current = self._context._current
-        outer, self.began = current.timeout, time.monotonic()
+        outer, self.began = current.timeout, self.now()
+        self._count_time_in_queue()
+        if self._failures:
+            self.recorder.add(("retries_total", self._context._scheme))
         try:
             current.timeout = self._allowance()
             return call()
+        except Exception as error:
+            signals.pass_on(error)
+            raise
         finally:
             current.timeout = outer
 
@@ -123,45 +164,61 @@ class Attempts:
 
     def heard(self) -> None:
         """Notes that the store is not silent."""
-        self.began = self._context.connections.progress_at = time.monotonic()
+        self.began = self.now()
+        self._context._failing.pop(self._label.host, None)
 
     def count(self, error: Exception | None, detail: str = "") -> None:
         """Records the outcome of one request."""
+        if isinstance(error, _Outage):
+            return
+        op, uri, host = self._label
         code = "OK" if error is None else kind_of(error).code
         if code != UnavailableError.code:
-            self._context.connections.progress_at = time.monotonic()
-        self.recorder.add(("requests_total", self._context._scheme, self._op, code))
+            self._context._failing.pop(host, None)
+        self.recorder.add(("requests_total", self._context._scheme, op, code))
         if log.isEnabledFor(logging.DEBUG):
-            milliseconds = 1000 * (time.monotonic() - self.began)
-            log.debug("%s %s%s: %s in %.0f ms", self._op, printable(self._uri), detail, code, milliseconds)
+            log.debug("%s %s%s: %s in %.0f ms", op, printable(uri), detail, code, 1000 * (self.now() - self.began))
 
-    def recover(self, error: Exception, pulse: Callable[[], None] | None = None) -> None:
-        """Pauses before the next try, calling `pulse` meanwhile, or raises if there is to be none."""
+    def fail(self, error: Exception) -> NoReturn:
+        """Raises RetryLater if there is to be another try, and else the final error."""
+        if isinstance(error, _Outage):
+            raise UnavailableError(str(error))
         if not issubclass(kind_of(error), UnavailableError):
             raise error
-        context = self._context
+        context, now = self._context, self.now()
         # A try that outlasted its time-out was moving bytes for the rest of the time.
-        self._silence += min(time.monotonic() - self.began, self._allowance())
+        silent_for = min(now - self.began, self._allowance())
+        self._note_failure(now - silent_for, cause_of(error))
+        self._silence += silent_for
         self._failures += 1
-        if self._failures > context._retries or self._silence >= context._timeout:
+        if self._failures > context._retries or (self._silence >= context._timeout and self._failures > 1):
             limit = "retries" if self._failures > context._retries else "timeout"
             tries = "1 try" if self._failures == 1 else f"{self._failures} tries"
             message = f"{cause_of(error)} (gave up after {tries}; the option {limit!r} sets this limit)"
             raise UnavailableError(message) from error
         longest = min(_FIRST_PAUSE * 2 ** min(self._failures - 1, 16), _LONGEST_PAUSE)
-        self._pause(min(_jitter.uniform(longest / 2, longest), context._timeout - self._silence), pulse)
-        self.recorder.add(("retries_total", context._scheme))
+        pause = min(context._executor.random.uniform(longest / 2, longest), max(context._timeout - self._silence, 0))
+        self._silence += pause
+        self._queued_at = now + pause
+        raise RetryLater(pause)
 
-    def _pause(self, seconds: float, pulse: Callable[[], None] | None) -> None:
-        self._silence += seconds
-        while seconds > 0:
-            if pulse:
-                pulse()
-            time.sleep(min(seconds, _PULSE_EVERY))
-            seconds -= _PULSE_EVERY
+    def _note_failure(self, silent_since: float, cause: str) -> None:
+        failing = self._context._failing
+        if len(failing) >= _MOST_FAILING_HOSTS:
+            failing.clear()
+        since, tries, _ = failing.get(self._label.host, (silent_since, 0, ""))
+        failing[self._label.host] = _Failures(since, tries + 1, cause)
+
+    def _count_time_in_queue(self) -> None:
+        """Waiting behind requests that fail is silence too, or many readers would take turns to time out."""
+        queued_at, self._queued_at = self._queued_at, None
+        if queued_at is None or (failures := self._context._failing.get(self._label.host)) is None:
+            return
+        timeout, waited = self._context._timeout, max(self.began - max(queued_at, failures.since), 0)
+        self._silence += waited
+        if self._silence >= timeout and waited >= min(timeout, _GRACE) and failures.tries >= _FAILURES_IN_AN_OUTAGE:
+            raise _Outage(f"{failures.cause} (gave up behind other requests; the option 'timeout' sets this limit)")
 
     def _allowance(self) -> float:
         timeout = self._context._timeout
-        if self._failures == 0 and self._context._retries:
-            return timeout / 2  # a silent first try leaves room for another
         return min(timeout, max(timeout - self._silence, 0) + _GRACE)

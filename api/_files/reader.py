@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _NO_BLOCKS: Mapping[int, Block] = {}
 _LINE_BATCH = 2**15
+_LINE_PIECE = 2**13
 
 
 class Reader(io.BufferedIOBase):
@@ -30,7 +31,8 @@ class Reader(io.BufferedIOBase):
     """
 
     # Each reading method starts with a hit path: a block that has been read before, and holds all that is asked
-    # for. `_blocks` is empty until the version is settled and after closing, which keeps both off that path.
+    # for. It never waits, so the bytes count only if the block is still cached after they are copied. `_blocks`
+    # is empty until the version is settled and after closing, which keeps both off that path.
     __slots__ = (
         "_block_size",
         "_blocks",
@@ -38,7 +40,7 @@ class Reader(io.BufferedIOBase):
         "_position",
         "_remake",
         "_since",
-        "_touch",
+        "_tick",
         "_version",
         "closed",
         "name",
@@ -65,21 +67,20 @@ class Reader(io.BufferedIOBase):
             and position <= (end := position + size) <= block.end
             and not block.state
         ):
-            try:
-                self._touch(block)
-            except KeyError:
-                pass
-            self._memory.hits += 1
-            self._position = end
             shift = block.shift
-            return block.data[position + shift : end + shift]
+            data = block.data[position + shift : end + shift]
+            if block.cached:
+                block.used_at = self._tick()
+                self._memory.hits += 1
+                self._position = end
+                return data
         limit = _limit(size)
         if limit is None and size is not None and size < -1:
             raise InvalidArgumentError(f"read length must be non-negative or -1, not {size}")
         data = (
             b""
             if limit == 0 and self._check_open()
-            else self._run(lambda feed: feed.read(position, limit, self._since))
+            else self._run(lambda reader: reader.read(position, limit, self._since))
         )
         self._position = position + len(data)
         return data
@@ -87,24 +88,27 @@ class Reader(io.BufferedIOBase):
     def pread(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes from `offset`, fewer only at the end. It leaves the position alone."""
         offset, size = check_range(offset, size)
-        block = self._hit(offset)
+        block = self._block_at(offset)
         if block is not None and offset + size <= block.end:
-            return block.data[offset + block.shift : offset + size + block.shift]
-        return self._run(lambda feed: feed.read(offset, size, offset))
+            data = block.data[offset + block.shift : offset + size + block.shift]
+            if self._confirm_hit(block):
+                return data
+        return self._run(lambda reader: reader.read(offset, size, offset))
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         output, position = _writable(buffer), self._position
-        block, count = self._hit(position), len(output)
-        if block is not None and position + count <= block.end:
-            start = position + block.shift
-            output[:] = memoryview(block.data)[start : start + count]
-        else:
-            count = self._run(lambda feed: feed.readinto(output, position, self._since))
+        block, count = self._block_at(position), len(output)
+        if block is not None and position + count > block.end:
+            block = None
+        if block is not None:
+            output[:] = block.view(position, position + count)
+        if block is None or not self._confirm_hit(block):
+            count = self._run(lambda reader: reader.readinto(output, position, self._since))
         self._position = position + count
         return count
 
     def read1(self, size: int | None = -1, /) -> bytes:
-        data = self._rest_of_block(_limit(size))
+        data = self._rest_of_block(self._position, _limit(size))
         self._position += len(data)
         return data
 
@@ -116,7 +120,7 @@ class Reader(io.BufferedIOBase):
 
     def peek(self, size: int = 0, /) -> bytes:
         """Some bytes from the position, at least one unless at the end. It leaves the position alone."""
-        return self._rest_of_block(max(operator.index(size), io.DEFAULT_BUFFER_SIZE))
+        return self._rest_of_block(self._position, max(operator.index(size), io.DEFAULT_BUFFER_SIZE))
 
     def readline(self, size: int | None = -1, /) -> bytes:
         position = self._position
@@ -124,15 +128,16 @@ class Reader(io.BufferedIOBase):
         if block is not None and size == -1 and not block.state:
             data, shift = block.data, block.shift
             if end := data.find(b"\n", position + shift, block.end + shift) + 1:
-                self._position = end - shift
-                return data[position + shift : end]
+                line = data[position + shift : end]
+                if block.cached:
+                    self._position = end - shift
+                    return line
         self._check_open()
         limit, pieces = _limit(size), []
         stop = LARGEST_FILE if limit is None else position + limit
-        while position < stop and (block := self._block_at(position)):
-            start, end = position + block.shift, min(block.end, stop) + block.shift
-            found = block.data.find(b"\n", start, end) + 1
-            pieces.append(block.data[start : found or end])
+        while position < stop and (piece := self._rest_of_block(position, min(stop - position, _LINE_PIECE))):
+            found = piece.find(b"\n") + 1
+            pieces.append(piece[: found or None])
             position += len(pieces[-1])
             if found:
                 break
@@ -147,7 +152,7 @@ class Reader(io.BufferedIOBase):
         """Splits a batch of lines at a time, which is twice as fast as a call for each."""
         while line := self.readline():
             yield line
-            position, batch = self._position, self._rest_of_block(_LINE_BATCH)
+            position, batch = self._position, self._rest_of_block(self._position, _LINE_BATCH)
             for line in io.BytesIO(batch[: batch.rfind(b"\n") + 1]):
                 self._position = position = position + len(line)
                 yield line
@@ -183,7 +188,7 @@ class Reader(io.BufferedIOBase):
         self._check_open()
 
     def close(self) -> None:
-        """Cancels what was being fetched ahead. It takes no lock, so the collector may call it anywhere."""
+        """Cancels what was being fetched ahead. It never waits, so the collector may call it anywhere."""
         if not self.closed:
             self.closed = True  # type: ignore[misc]
             self._blocks = _NO_BLOCKS
@@ -199,10 +204,10 @@ class Reader(io.BufferedIOBase):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         self._check_open()
-        if (feed := self._version.feed) and feed.file.checksums:
+        if (reader := self._version.reader) and reader.file.checksums:
             message = f"{self.name}: the store gives no version, so a copy of this handle could read other bytes"
             raise UnsupportedError(f"{message}; pickle the URI instead", filename=self.name)
-        return self._remake, (self._version.info, self._position)
+        return self._remake, (self._version.settle(), self._position)
 
     def _check_open(self) -> bool:
         if self.closed:
@@ -224,31 +229,33 @@ class Reader(io.BufferedIOBase):
     def _run(self, action: Callable[[FileReader], T]) -> T:
         self._check_open()
         result = self._version.run(action)
-        if self._blocks is _NO_BLOCKS and not self.closed and (feed := self._version.feed):
-            self._memory, self._touch, self._block_size = feed.memory, feed.touch, feed.file.block_size
-            self._blocks = feed.blocks  # last: it opens the hit path to other threads
+        if self._blocks is _NO_BLOCKS and not self.closed and (reader := self._version.reader):
+            self._memory, self._tick, self._block_size = reader.memory, reader.memory.tick, reader.file.block_size
+            self._blocks = reader.file.blocks  # last: it opens the hit path to other threads
         return result
 
-    def _hit(self, position: int) -> Block | None:
-        block = self._blocks.get(position // self._block_size)
-        if block is None or block.state or not block.end - block.size <= position < block.end:
-            return None
-        try:
-            self._touch(block)
-        except KeyError:
-            pass
-        self._memory.hits += 1
-        return block
-
     def _block_at(self, position: int) -> Block | None:
-        return self._hit(position) or self._run(lambda feed: feed.block_at(position, self._since))
+        block = self._blocks.get(position // self._block_size)
+        return None if block is None or block.state or not block.end - block.size <= position < block.end else block
 
-    def _rest_of_block(self, limit: int | None) -> bytes:
-        position = self._position
-        if (limit == 0 and self._check_open()) or (block := self._block_at(position)) is None:
+    def _confirm_hit(self, block: Block) -> bool:
+        """Call it after copying a block's bytes. False if its buffer may have been reused meanwhile."""
+        if not block.cached:
+            return False
+        block.used_at = self._tick()
+        self._memory.hits += 1
+        return True
+
+    def _rest_of_block(self, position: int, limit: int | None) -> bytes:
+        if limit == 0 and self._check_open():
             return b""
-        end = block.end if limit is None else min(block.end, position + limit)
-        return block.data[position + block.shift : end + block.shift]
+        if block := self._block_at(position):
+            end = block.end if limit is None else min(block.end, position + limit)
+            data = block.data[position + block.shift : end + block.shift]
+            if self._confirm_hit(block):
+                return data
+        size = LARGEST_FILE if limit is None else limit
+        return self._run(lambda reader: reader.read_in_block(position, size, self._since))
 
 
 def _limit(size: int | None) -> int | None:

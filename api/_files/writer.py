@@ -1,6 +1,7 @@
 """The file objects for modes w, x and a. The file appears at `close`, whole, or not at all."""
 
 import contextlib
+import functools
 import importlib
 import io
 import os
@@ -11,7 +12,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from warmfs._files.modes import Mode
 from warmfs._leftovers import BRIEFLY, leftovers
 from warmfs._runtime import ResolvedUri, Runtime
-from warmfs.core.errors import AlreadyExistsError, FailedPreconditionError, PermissionDeniedError, UnsupportedError
+from warmfs.core.errors import (
+    AlreadyExistsError,
+    Error,
+    FailedPreconditionError,
+    PermissionDeniedError,
+    UnsupportedError,
+)
+from warmfs.core.sync.cleanup import clean_up
 from warmfs.registry import plugin
 
 if TYPE_CHECKING:
@@ -26,20 +34,20 @@ _COMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-def open_writer(runtime: Runtime, resolved: ResolvedUri, mode: Mode) -> "FileWriter | TextWriter":
-    target, position = resolved.remote, 0
+def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "FileWriter | TextWriter":
+    remote, position = file.remote, 0
     compressor = _COMPRESSORS[mode.compression]() if mode.compression else None
     if mode.action != "w":
         # Credentials may allow writing and not looking. The commit enforces x in any case.
         with contextlib.suppress(FileNotFoundError, PermissionDeniedError):
-            position = target.stat().size or 0
+            position = remote.stat().size or 0
             if mode.action == "x":
-                raise AlreadyExistsError(f"{target.uri}: it already exists", filename=target.uri)
+                raise AlreadyExistsError(f"{remote.uri}: it already exists", filename=remote.uri)
     if mode.action == "a":
-        upload = target.call("write", lambda store: store.append(target.path))
+        upload = remote.call("write", lambda instance: instance.append(remote.path))
     else:
-        upload = target.call("write", lambda store: store.create(target.path, exclusive=mode.action == "x"))
-    writer = FileWriter(runtime, resolved, upload, f"{mode.action}b", compressor, position)
+        upload = remote.call("write", lambda instance: instance.create(remote.path, exclusive=mode.action == "x"))
+    writer = FileWriter(runtime, file, upload, f"{mode.action}b", compressor, position)
     return TextWriter(writer, mode) if mode.encoding else writer
 
 
@@ -54,10 +62,10 @@ class FileWriter(io.BufferedIOBase):
     _ended = True  # until it is fully made, so that the finaliser leaves it alone
 
     def __init__(
-        self, runtime: Runtime, resolved: ResolvedUri, upload: plugin.Writer, mode: str, compressor: Any, position: int
+        self, runtime: Runtime, file: ResolvedUri, upload: plugin.Writer, mode: str, compressor: Any, position: int
     ) -> None:
-        self.name, self.mode = resolved.remote.uri, mode
-        self._runtime, self._resolved, self._upload, self._compressor = runtime, resolved, upload, compressor
+        self.name, self.mode = file.remote.uri, mode
+        self._runtime, self._file, self._upload, self._compressor = runtime, file, upload, compressor
         self._position = position
         self._gathered = bytearray()
         self._pid = os.getpid()
@@ -123,11 +131,11 @@ class FileWriter(io.BufferedIOBase):
         if not self._end():
             return
         commits = self.commit_if_dropped
-        flight = leftovers.start(
-            self._commit if commits else self._abort, self._resolved.options.timeout if commits else BRIEFLY
+        work = leftovers.start(
+            self._commit if commits else self._abort, self._file.options.timeout if commits else BRIEFLY
         )
         if wait:
-            flight.wait(BRIEFLY)
+            work.wait_through_stalls(BRIEFLY)
         if not commits:
             warnings.warn(f"{self.name} was never closed, so it has not been written", RuntimeWarning, stacklevel=3)
 
@@ -170,25 +178,27 @@ class FileWriter(io.BufferedIOBase):
 
     def _send(self, data: bytes) -> None:
         if data:
-            self._resolved.remote.call("write", lambda _: self._upload.write(data))
+            self._file.remote.call("write", lambda _: self._upload.write(data))
 
     def _commit(self) -> None:
         try:
             self._check_sound()
             self._pass_on_gathered()
             self._send(self._compressor.flush() if self._compressor else b"")
-            self._resolved.remote.call("write", lambda _: self._upload.commit())
+            self._file.remote.call("write", lambda _: self._upload.commit())
         except BaseException:
             self._abort()
             raise
         finally:
             with contextlib.suppress(FailedPreconditionError):  # a closed client has nothing to forget
-                self._runtime.forget(self._resolved)  # even a commit that failed may have happened
+                self._runtime.forget(self._file)  # even a commit that failed may have happened
 
     def _abort(self) -> None:
+        remote = self._file.remote
+        abort = functools.partial(remote.call_even_if_closed, "write", self._upload.abort)
         try:
-            self._resolved.remote.call_even_if_closed("write", self._upload.abort)
-        except OSError as error:  # it must not hide the error that caused the abort
+            remote.explained(functools.partial(clean_up, abort) if remote.handle.kind.cacheable else abort)
+        except Error as error:  # it must not hide the error that caused the abort
             warnings.warn(f"an unfinished upload may be left in the store: {error}", RuntimeWarning, stacklevel=2)
 
 

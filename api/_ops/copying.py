@@ -42,7 +42,7 @@ def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
 
 
 def same_store(one: ResolvedUri, other: ResolvedUri) -> bool:
-    return one.remote.handle.kind is other.remote.handle.kind and one.name.store == other.name.store
+    return one.remote.handle.kind is other.remote.handle.kind and one.remote.key.store == other.remote.key.store
 
 
 def _same_size_and_time(one: FileInfo, other: FileInfo) -> bool:
@@ -87,5 +87,5 @@ def _stream(runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress
                 if progress:
                     progress(len(piece))
 
-    runtime.stats.delete(source.key)  # a copy is of the file as it is now
+    runtime.engine.forget_stat(source.remote.stat_key)  # a copy is of the file as it is now
     reading.read_in_order(runtime, source, write_all)

@@ -1,56 +1,67 @@
 """Runs one function over many items, a few at a time."""
 
-import queue
+import functools
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from warmfs.core.sync.threads import start_thread
+from warmfs.core.sync.background import Background
+from warmfs.core.sync.completion import Event
+from warmfs.core.sync.locks import StalledError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_in_parallel(action: Callable[[T], R], items: Iterable[T], width: int) -> list[R]:
+def map_in_parallel(action: Callable[[T], R], items: Iterable[T], width: int, *, repeatable: bool = False) -> list[R]:
     """The results, in order. After an error no further item is begun, and those under way are waited for.
 
-    Not concurrent.futures, whose threads are joined at exit: a stalled store would then hold the process up.
+    If `action` is `repeatable`, the caller redoes an item whose thread the collector has stopped. Not
+    concurrent.futures, whose threads are joined at exit: a stalled store would then hold the process up.
     """
-    todo: queue.SimpleQueue[tuple[int, T] | None] = queue.SimpleQueue()
-    done: queue.SimpleQueue[None] = queue.SimpleQueue()
-    results: dict[int, R] = {}
-    errors: dict[int, BaseException] = {}
-    threads = busy = 0
+    batch = _Batch[R](repeatable)
+    for number, item in enumerate(items):  # lazily, since they may come from a listing
+        batch.wait_until_fewer_than(width)
+        if batch.errors:
+            break
+        batch.start(number, functools.partial(action, item))
+    batch.wait_until_fewer_than(1)
+    if batch.errors:
+        raise batch.errors[min(batch.errors)]
+    return [batch.results[number] for number in range(len(batch.results))]
 
-    def perform(number: int, item: T) -> None:
-        try:
-            results[number] = action(item)
-        except BaseException as error:
-            errors[number] = error
-        done.put(None)
 
-    def work() -> None:
-        while (task := todo.get()) is not None:
-            perform(*task)
+class _Batch(Generic[R]):
+    """Only the calling thread uses it."""
 
-    try:
-        for task in enumerate(items):  # lazily, since they may come from a listing
-            if busy == width:
-                done.get()
-                busy -= 1
-            if errors:
-                break
-            busy += 1
-            if threads < busy:
-                threads += start_thread(work)
-            if threads:
-                todo.put(task)
-            else:
-                perform(*task)
-        for _ in range(busy):
-            done.get()
-    finally:
-        for _ in range(threads):
-            todo.put(None)
-    if errors:
-        raise errors[min(errors)]
-    return [results[number] for number in range(len(results))]
+    def __init__(self, repeatable: bool) -> None:
+        self.results: dict[int, R] = {}
+        self.errors: dict[int, BaseException] = {}
+        self._repeatable = repeatable
+        self._running: dict[int, tuple[Background[R], Callable[[], R]]] = {}
+        self._one_ended = Event()
+
+    def start(self, number: int, call: Callable[[], R]) -> None:
+        work = Background(call)
+        self._running[number] = work, call
+        work.on_done(self._one_ended.set)
+        work.start()
+
+    def wait_until_fewer_than(self, count: int) -> None:
+        while self._collect() >= count:
+            try:
+                self._one_ended.wait()
+            except StalledError:
+                if self._repeatable:
+                    number = next(iter(self._running))
+                    self.results[number] = self._running.pop(number)[1]()
+
+    def _collect(self) -> int:
+        """Takes the results that are in, and returns how many items are still running."""
+        for number, (work, _) in list(self._running.items()):
+            if work.done:
+                del self._running[number]
+                if work.error:
+                    self.errors[number] = work.error
+                else:
+                    self.results[number] = work.result()
+        return len(self._running)

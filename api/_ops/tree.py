@@ -179,7 +179,7 @@ def _visit_all(pending: list[_Visit]) -> Iterator[Entry]:
             continue
         visits = pending[-_FOLDERS_PER_ROUND:]  # the deepest first, which keeps `pending` short
         del pending[-_FOLDERS_PER_ROUND:]
-        for entries, subfolders in map_in_parallel(list_whole, visits, _LISTINGS_AT_ONCE):
+        for entries, subfolders in map_in_parallel(list_whole, visits, _LISTINGS_AT_ONCE, repeatable=True):
             yield from entries
             pending += subfolders
 

@@ -3,16 +3,19 @@
 import contextlib
 import os
 import warnings
+import weakref
 
 from warmfs.cache.disk import layout
-from warmfs.cache.disk.locks import LockFile, Unlock, open_lock_file
+from warmfs.cache.disk.locks import LockFile, open_lock_file
+from warmfs.cache.tier import Unlock
 from warmfs.core.metrics import Recorder
+from warmfs.core.process import signals
 
 _warned: dict[str, object] = {}  # by folder, whatever the client
 
 
 class Folder:
-    """Any thread may call it. It holds no lock."""
+    """Any thread may call it. It is a user of the lock file until it is closed or collected."""
 
     def __init__(self, path: str, recorder: Recorder) -> None:
         self.path = path
@@ -21,9 +24,12 @@ class Folder:
         self.trusted = False  # it exists, and is this user's
         self._lock_path = os.path.join(self.root, layout.LOCK)
         self._lock_file: LockFile | None = None
+        self._user = object()
 
     def report(self, problem: object) -> None:
         """Counts a problem, and warns of the folder's first."""
+        if isinstance(problem, BaseException) and (original := signals.raised_by_handler(problem)):
+            raise original
         self.recorder.add(("disk_errors_total",))
         if _warned.setdefault(self.path, token := object()) is not token:
             return
@@ -55,15 +61,22 @@ class Folder:
         if (file := self._lock_file) is not None:
             if file.is_at(self._lock_path):
                 return file
-            self._lock_file, self.trusted = None, False
+            self.close()
+            self.trusted = False
             self.report("it or its lock file was deleted while in use")
         os.makedirs(self.path, 0o700, exist_ok=True)
         _check_owner(self.path, root_may_own=True)
         os.makedirs(self.root, 0o700, exist_ok=True)
         _check_owner(self.root)
         self.trusted = True
-        self._lock_file = file = open_lock_file(self._lock_path)
+        self._lock_file = file = open_lock_file(self._lock_path, self._user)
+        weakref.finalize(self, file.leave, self._user).atexit = False  # queued writes may still need the file then
         return file
+
+    def close(self) -> None:
+        file, self._lock_file = self._lock_file, None
+        if file:
+            file.leave(self._user)
 
     def try_lock(self, offset: int) -> Unlock | None:
         """As `LockFile.try_lock`, but everyone wins if the folder is broken."""

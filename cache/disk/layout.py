@@ -8,8 +8,8 @@ import re
 
 import xxhash
 
-from warmfs.cache.memory.blocks import FileKey
 from warmfs.core.file_info import FileInfo
+from warmfs.core.source import FileKey
 
 ROOT = "warmfs-v1"
 LOCK = "lock"
@@ -27,9 +27,9 @@ def _digest(size: int, *parts: object) -> bytes:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=size).digest()
 
 
-def file_key(name: FileKey) -> str:
+def file_key(key: FileKey) -> str:
     """The name of the folder that holds one file's info and blocks."""
-    return _digest(16, name.store, name.path).hex()
+    return _digest(16, key.store, key.path).hex()
 
 
 def version_key(key: str, info: FileInfo) -> str:

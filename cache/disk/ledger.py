@@ -12,9 +12,9 @@ from typing import NamedTuple
 from warmfs.cache.disk import layout, scan
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.locks import LockFile
-from warmfs.core.sync.locks import STALL_TIMEOUT
 
 LEDGER_BYTE = 0  # of the lock file
+LEDGER_TIMEOUT = 2.0  # seconds of waiting for its lock, whose holder may be a stopped process
 _RECORD = struct.Struct("<QQ")
 _EVICT_TO = 0.9
 _MOST_LEFT_FREE = 2**28  # a twentieth of a small disk, or this, is left for other programs
@@ -26,7 +26,7 @@ class Balance(NamedTuple):
 
 
 class Ledger:
-    """Any thread may call it, but only a writer thread should pass any patience. Methods may raise OSError.
+    """Any thread may call it, but only a writer thread should pass a time-out. Methods may raise OSError.
 
     Invariant: the total is never below what the files occupy. A file is charged, then made at its full size, both
     under the ledger's lock; so a recount, which holds the lock too, sees every write that is under way.
@@ -37,7 +37,7 @@ class Ledger:
         self._max_bytes = max_bytes
 
     def balance(self) -> Balance | None:
-        """None if the folder has yet to be counted. Takes no lock."""
+        """None if the folder has yet to be counted. It does not lock the ledger."""
         return _read(self._folder.lock_file())
 
     def allot(self, key: str, temporary: str, size: int) -> int | None:
@@ -50,7 +50,7 @@ class Ledger:
         disk = shutil.disk_usage(self._folder.root)
         if disk.free - cost < min(disk.total // 20, _MOST_LEFT_FREE) and disk.total:
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        with _turn(file, STALL_TIMEOUT) as ours:
+        with _turn(file, LEDGER_TIMEOUT) as ours:
             if not ours:
                 return None
             most = cost + scan.FOLDER_COST
@@ -73,10 +73,10 @@ class Ledger:
                 raise
             return descriptor
 
-    def refund(self, amount: int, before: Balance, patience: float) -> bool:
+    def refund(self, amount: int, before: Balance, timeout: float) -> bool:
         """Takes off what was removed since the balance was `before`. False if the ledger is busy."""
         file = self._folder.lock_file()
-        with _turn(file, patience) as ours:
+        with _turn(file, timeout) as ours:
             # A recount in between may have left those files out already.
             if ours and (balance := _read(file)) and balance.counted_at == before.counted_at:
                 _write(file, Balance(max(balance.total - amount, scan.EMPTY_COST), balance.counted_at))
@@ -101,9 +101,9 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def _turn(file: LockFile, patience: float) -> Iterator[bool]:
+def _turn(file: LockFile, timeout: float) -> Iterator[bool]:
     """Holds the ledger's lock, if it can be had in time. It polls, since the holder may be a stopped process."""
-    deadline, pause = time.monotonic() + patience, 0.0001
+    deadline, pause = time.monotonic() + timeout, 0.0001
     while (unlock := file.try_lock(LEDGER_BYTE)) is None and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(pause * 2, 0.002)

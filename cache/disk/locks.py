@@ -1,15 +1,14 @@
 """The lock file: one byte of it for each thing that processes and threads take turns at."""
 
+import contextlib
 import errno
 import os
 import sys
-import weakref
-from collections.abc import Callable
 
 from warmfs.cache.disk.layout import BINARY
+from warmfs.cache.tier import Unlock
 from warmfs.core.process import forking
-
-Unlock = Callable[[], None]
+from warmfs.core.sync.locks import Mutex
 
 if sys.platform == "win32":
 
@@ -48,90 +47,102 @@ else:
         os.pwrite(descriptor, data, 0)
 
 
+Identity = tuple[int, int]
+
+_mutex = Mutex()  # guards `_opened`, and every LockFile with its descriptor
+_opened: dict[Identity, "LockFile"] = {}
+
+
 class LockFile:
-    """Any thread may call it, and none waits. Get it from `open_lock_file`.
+    """Any thread may call it, and none waits for a byte. Get it from `open_lock_file`.
 
     Closing any descriptor of a file drops all of a process's locks on it. So a process has one LockFile for each,
-    which closes only when nothing refers to it. `holders` keeps threads apart, which lockf does not.
+    which closes when its last user leaves. Every use of the descriptor holds the lock that closing it does, so none
+    can reach another file that has been given the same number.
     """
 
     def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        self.holders: dict[int, object] = {}
-        self.spares: list[LockFile] = []  # opened by threads that lost the race to be first
         self.identity = _identity(os.fstat(descriptor))
-        # Not __del__, which runs while `_opened` can still hand this object to another thread.
-        self.closer = weakref.finalize(self, os.close, descriptor)
-        self.closer.atexit = False
+        self.users: set[object] = set()
+        self.descriptors = [descriptor]  # more than one if the file was replaced as it was opened; empty once closed
+        self._holders: dict[int, object] = {}  # by byte; lockf alone does not keep threads apart
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self.holders = {}
+        self._holders = {}
 
     def is_at(self, path: str) -> bool:
-        try:
-            return _identity(os.stat(path)) == self.identity
-        except FileNotFoundError:
-            return False
+        return _identity_at(path) == self.identity
 
     def try_lock(self, offset: int) -> Unlock | None:
-        """The function that unlocks, or None if the byte is taken. Dropping the function unlocks too."""
-        hold = _Hold(self, offset)
-        if self.holders.setdefault(offset, hold.token) is hold.token and _lock_byte(self.descriptor, offset):
-            return hold.release
-        hold.release()
+        """The function that unlocks, or None if the byte is taken."""
+        holder = object()
+        try:
+            if _mutex.run(self._lock, offset, holder):
+                return lambda: _mutex.post(self._unlock, offset, holder)
+        except BaseException:
+            _mutex.post(self._unlock, offset, holder)
+            raise
         return None
 
     def read(self, size: int) -> bytes:
-        return _read_start(self.descriptor, size)
+        return _mutex.run(lambda: _read_start(self._descriptor(), size))
 
     def write(self, data: bytes) -> None:
-        _write_start(self.descriptor, data)
+        _mutex.run(lambda: _write_start(self._descriptor(), data))
+
+    def leave(self, user: object) -> None:
+        """It never waits, so a finaliser may call it."""
+        _mutex.post(self._leave, user)
+
+    def _descriptor(self) -> int:
+        if not self.descriptors:
+            raise OSError(errno.EBADF, "the lock file is closed")
+        return self.descriptors[0]
+
+    def _lock(self, offset: int, holder: object) -> bool:
+        if self._holders.setdefault(offset, holder) is not holder:
+            return False
+        if not (locked := _lock_byte(self._descriptor(), offset)):
+            del self._holders[offset]
+        return locked
+
+    def _unlock(self, offset: int, holder: object) -> None:
+        if self._holders.get(offset) is holder:
+            with contextlib.suppress(OSError):  # it is closed, or the file system has no locks
+                _unlock_byte(self._descriptor(), offset)
+            del self._holders[offset]
+
+    def _leave(self, user: object) -> None:
+        self.users.discard(user)
+        if not self.users:
+            if _opened.get(self.identity) is self:
+                del _opened[self.identity]
+            while self.descriptors:
+                with contextlib.suppress(OSError):
+                    os.close(self.descriptors.pop())
 
 
-class _Hold:
-    __slots__ = ("_file", "_offset", "token")
-
-    def __init__(self, file: LockFile, offset: int) -> None:
-        self._file, self._offset = file, offset
-        self.token = [None]  # emptied by the one call that releases
-
-    def release(self) -> None:
-        holders = self._file.holders
-        if holders.get(self._offset) is not self.token:
-            return
-        try:
-            self.token.pop()
-        except IndexError:
-            return
-        try:
-            if self._file.closer.alive:
-                _unlock_byte(self._file.descriptor, self._offset)
-        except OSError:
-            pass  # it was never locked
-        finally:
-            holders.pop(self._offset, None)
-
-    __del__ = release
+def open_lock_file(path: str, user: object) -> LockFile:
+    """This process's LockFile for a path, however it is spelt, until `user` leaves it. A missing file is made."""
+    return _mutex.run(_open, path, user)
 
 
-_opened: dict[tuple[int, int], weakref.ref[LockFile]] = {}
+def _open(path: str, user: object) -> LockFile:
+    if (identity := _identity_at(path)) is None or (file := _opened.get(identity)) is None:
+        new = LockFile(os.open(path, os.O_RDWR | os.O_CREAT | BINARY, 0o600))
+        if (file := _opened.setdefault(new.identity, new)) is not new:
+            file.descriptors += new.descriptors
+    file.users.add(user)
+    return file
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
+def _identity(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def open_lock_file(path: str) -> LockFile:
-    """This process's LockFile for a path, however it is spelt. The file is made if it is missing."""
+def _identity_at(path: str) -> Identity | None:
     try:
-        if (file := _opened[_identity(os.stat(path))]()) is not None:
-            return file
-    except (FileNotFoundError, KeyError):
-        pass
-    mine = LockFile(os.open(path, os.O_RDWR | os.O_CREAT | BINARY, 0o600))
-    key, forget = mine.identity, _opened.pop
-    first = _opened.setdefault(key, weakref.ref(mine, lambda _: forget(key, None)))() or mine
-    if first is not mine:
-        first.spares.append(mine)
-    return first
+        return _identity(os.stat(path))
+    except FileNotFoundError:
+        return None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from warmfs.cache.disk import layout
+from warmfs.core.arithmetic import round_up
 
 _PAGE = 4096  # file systems hand out whole pages
 _NAME = 128  # a generous share of the folder's own listing
@@ -15,7 +16,7 @@ EMPTY_COST = 3 * _PAGE  # the named folder, the root and the lock file
 
 
 def file_cost(size: int) -> int:
-    return -(-size // _PAGE) * _PAGE + _NAME
+    return round_up(size, _PAGE) + _NAME
 
 
 TEMPORARY, BLOCK, INFO, FOLDER = range(4)  # of equally old items, the earlier kind goes first

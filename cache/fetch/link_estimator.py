@@ -9,7 +9,7 @@ from typing import NamedTuple
 _LATENCY = 0.03
 _RATE = 50e6
 _SMALLEST_SAMPLE = 2**16  # a shorter body is over before it can be timed
-_SAMPLE_LIFE = 60.0  # seconds, so that a link that was once crowded is tried again
+_SAMPLE_LIFE = 60.0  # seconds, so that a link that was once full is tried again
 _REQUESTS_PER_HEDGE = 10
 _MOST_SAVED_HEDGES = 10
 SHORTEST_HEDGE_DELAY = 0.05  # below this, a late reply is more likely our own scheduling
@@ -29,7 +29,7 @@ class Speed(NamedTuple):
 
 class _Sample(NamedTuple):
     at: float
-    crowd: float  # how many bodies were arriving, on average
+    concurrency: float  # how many bodies were arriving, on average
     total: float  # their joint rate
 
 
@@ -39,8 +39,8 @@ class LinkEstimator:
     def __init__(self) -> None:
         self.received = 0  # bytes so far, on all connections
         self._latencies: deque[float] = deque(maxlen=48)
-        self._rates: deque[float] = deque(maxlen=16)  # of one connection, however crowded
-        self._by_crowd: dict[int, deque[_Sample]] = {}  # keyed by the crowd's logarithm
+        self._rates: deque[float] = deque(maxlen=16)  # of one connection, however many ran at once
+        self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
         self._hedge_credit = 0
 
     def replied(self, latency: float) -> None:
@@ -50,22 +50,26 @@ class LinkEstimator:
     def transferred(self, size: int, seconds: float, size_of_all: int, now: float) -> None:
         """Takes a body's size and duration, and what all connections received in that time."""
         if size >= _SMALLEST_SAMPLE and seconds > 0:
-            crowd = max(size_of_all / size, 1)
+            concurrency = max(size_of_all / size, 1)
             self._rates.append(size / seconds)
-            samples = self._by_crowd.setdefault(round(math.log2(crowd)), deque(maxlen=9))
-            samples.append(_Sample(now, crowd, crowd * size / seconds))
+            samples = self._by_concurrency.setdefault(round(math.log2(concurrency)), deque(maxlen=9))
+            samples.append(_Sample(now, concurrency, concurrency * size / seconds))
 
     def speed(self, connections: int, now: float) -> Speed:
         latency = median_low(self._latencies.copy() or [_LATENCY])
-        levels = []  # (crowd, joint rate), narrowest first
-        for level, samples in sorted(self._by_crowd.copy().items()):
+        levels = []  # (concurrency, joint rate), narrowest first
+        for level, samples in sorted(self._by_concurrency.copy().items()):
             if fresh := [each for each in samples.copy() if not level or now - each.at < _SAMPLE_LIFE]:
-                levels.append((median_low(each.crowd for each in fresh), median_low(each.total for each in fresh)))
+                levels.append(
+                    (median_low(each.concurrency for each in fresh), median_low(each.total for each in fresh))
+                )
         levels = levels or [(1, _RATE)]
         widest, best = levels[-1][0], max(total for _, total in levels)
-        saturated = any(2.5 * crowd <= widest and 1.5 * total > best for crowd, total in levels)
+        saturated = any(2.5 * concurrency <= widest and 1.5 * total > best for concurrency, total in levels)
         total = best if saturated else max(best, best * connections / widest)
-        return Speed(latency, max(total / crowd for crowd, total in levels), total, saturated, widest >= 2.5)
+        return Speed(
+            latency, max(total / concurrency for concurrency, total in levels), total, saturated, widest >= 2.5
+        )
 
     def hedge_delay(self, awaited_bytes: int) -> float | None:
         """The silence after which a request is far later than recent ones. None if no hedge may be sent."""

@@ -1,68 +1,167 @@
-"""The job that makes the first request for a file."""
+"""The fetch that finds out which version a file has."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from warmfs.cache.fetch.fetch import CancelToken, Fetch, JobFlight
 from warmfs.cache.fetch.first_request import FirstRequest
-from warmfs.cache.fetch.range_fetch import RangeFetch
-from warmfs.cache.memory.blocks import Block, CachedFile, FileKey
+from warmfs.cache.fetch.hedging import TIER_TIMEOUT
+from warmfs.cache.fetch.range_fetch import FIRST_POLL, RangeFetch
+from warmfs.cache.fetch.services import FetchServices
+from warmfs.cache.memory.blocks import CachedFile, PendingBlock
 from warmfs.cache.spans import blocks_of
-from warmfs.core.file_info import Reason, Source
+from warmfs.cache.task import CancelToken, TaskResult, TaskSteps
+from warmfs.cache.tier import Unlock
+from warmfs.core.file_info import FileInfo
+from warmfs.core.source import Body, Reason, Source
 
-if TYPE_CHECKING:
-    from warmfs.cache.engine import Engine
+
+class Lookup(TaskResult[FileInfo]):
+    """The answer to an open or a stat. With `plan`, it may be learned from a request for the first bytes."""
+
+    __slots__ = ("asked_at", "file", "invalidated", "on_answer", "plan", "source", "trusts_tier")
+
+    def __init__(self, task: "OpenFetch", plan: FirstRequest | None, trusts_tier: bool) -> None:
+        super().__init__(task)
+        self.source, self.plan, self.trusts_tier = task.source, plan, trusts_tier
+        self.asked_at: float | None = None  # when its fetch began to run
+        self.file: CachedFile | None = None  # that the first bytes go to
+        self.invalidated = False  # the file was forgotten meanwhile, so nothing of this answer may be kept
+        self.on_answer: Callable[[Lookup], None] | None = None  # called under the lock, however it ends
+
+    def finish(self, value: FileInfo | None = None, error: BaseException | None = None) -> None:
+        super().finish(value, error)
+        if self.on_answer:
+            self.on_answer(self)
+            self.on_answer = None
 
 
-class OpenFetch(Fetch[tuple[CachedFile, list[Block | JobFlight[Block]]]]):
-    """The first request for a file. Its flight ends as soon as the reply names the version; the blocks follow."""
+class OpenFetch(RangeFetch):
+    """Finishes its lookup as soon as the reply names the version, and then brings that reply's blocks."""
 
-    def __init__(self, engine: "Engine", origin: Source, reason: Reason, name: FileKey, plan: FirstRequest) -> None:
-        super().__init__(engine, origin, engine.link(name), reason, CancelToken())
-        self.name = name
-        self.plan = plan
-        self.wanted = True
+    lookup: Lookup
 
-    def _again(self, reason: Reason) -> "OpenFetch":
-        twin = OpenFetch(self.engine, self.origin, reason, self.name, self.plan)
-        twin.ticket = self.ticket
-        return twin
+    def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason = "demand") -> None:
+        super().__init__(services, source, token, reason, None)
+        self._unlock: Unlock | None = None  # ends its claim on the file's first request
 
-    def _fetch(self) -> None:
-        engine, (size, blocks, guesses, tail) = self.engine, self.plan
-        body = self._request(-tail or blocks.start * size, len(blocks) * size, None)
-        run = None
-        try:
-            self._pulse()
-            assert self.ticket
-            if self.ticket.cancelled:
-                file = engine.catalog.private_file(self.name, body.info, size)
-            else:
-                file = engine.file(self.name, body.info, size)
-                if self.ticket.cancelled:  # invalidated just now
-                    engine.catalog.drop(file)
-            parts: list[Block | JobFlight[Block]] = []
-            if body.whole or file.size is None or body.info.size is None:
-                engine.park(file, body)
-                self.flights[0].end((file, parts))
-                return
-            run = RangeFetch(engine, self.origin, self.reason, None, file)
-            run.body, run.timed_from = body, self.timed_from
-            if tail and body.end == file.size:
-                while body.position % size and body.readinto(memoryview(bytearray(-body.position % size))):
-                    pass  # only whole blocks are cached
-                blocks = blocks_of(body.position, file.size, size)
-            else:
-                run.first_guess = blocks.stop - guesses
-            body.pulse = run._wait_our_turn
-            parts += map(run.claim, range(blocks.start, min(blocks.stop, -(-file.size // size))))
-            if disk := file.disk:
-                run.lock_on_disk(disk)
-            self.flights.popleft().end((file, parts))
-            del parts
-        except BaseException:
-            body.close()
-            raise
-        finally:
-            if run:
-                run.perform()
-                body.close()
+    def is_needed(self) -> bool:
+        if self.lookup.done:  # bytes that are on their way are worth having, whoever asked for them
+            return bool(self.remaining())
+        return not all(token.cancelled for token in self.tokens)
+
+    def is_awaited(self) -> bool:
+        return not self.lookup.done or super().is_awaited()
+
+    def duplicate(self, reason: Reason) -> RangeFetch:
+        if self.lookup.done:
+            return super().duplicate(reason)
+        duplicate = OpenFetch(self.services, self.source, self.token, reason)
+        duplicate.lookup, duplicate.tokens, duplicate.is_duplicate = self.lookup, self.tokens, True
+        return duplicate
+
+    def steps(self) -> TaskSteps[None]:
+        lookup = self.lookup
+        if not self.is_duplicate:
+            lookup.asked_at = self.services.now()
+            self.services.hedger.watch(self)
+            info = yield from self._answer_without_bytes()
+        else:
+            info = None if lookup.plan else (yield from self._stat())
+        if info:
+            self.table.mutex.run(lookup.finish, info)
+        elif lookup.plan:
+            yield from self._request_first_bytes(lookup.plan)
+
+    def finish(self, error: BaseException | None) -> None:
+        if unlock := self._take_unlock():
+            unlock()
+        super().finish(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if not self.lookup.done and not self.is_duplicate:
+            self.token.error = error
+            self.lookup.finish(error=error)
+        super()._end(error)
+
+    def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
+        """None if the first bytes should be asked for, as on the first open anywhere. Else they may be cached."""
+        key, tier, plan = self.source.key, self.table.tier, self.lookup.plan
+        self.in_tier_since = self.services.now()
+        trusted = tier.known_info(key) if self.lookup.trusts_tier else None
+        first = contended = False
+        if plan and not trusted and not self._is_in_memory():
+            self._unlock = tier.try_lock_opening(key)
+            contended = self._unlock is None
+            first = not contended and tier.known_info(key) is None
+        self.in_tier_since = None
+        if trusted or first:
+            return trusted
+        info = yield from self._stat()
+        if plan and info.version is None:
+            return None  # nothing cached can serve it
+        if contended:
+            yield from self._wait_for_other_opener()
+        return info
+
+    def _stat(self) -> TaskSteps[FileInfo]:
+        return self._retrying(self.source.stat_request(self._queued_at))
+
+    def _is_in_memory(self) -> bool:
+        return (file := self.table.latest(self.source.key)) is not None and bool(file.blocks)
+
+    def _wait_for_other_opener(self) -> TaskSteps[None]:
+        """By the time that it has left a record or let go, it has claimed the blocks that its request brings."""
+        key, tier, now = self.source.key, self.table.tier, self.services.now
+        deadline = now() + TIER_TIMEOUT
+        while now() < deadline and not self._is_in_memory() and not tier.known_info(key):
+            if unlock := tier.try_lock_opening(key):
+                return unlock()
+            yield 2 * FIRST_POLL
+        return None
+
+    def _request_first_bytes(self, plan: FirstRequest) -> TaskSteps[None]:
+        size, blocks = plan.block_size, plan.blocks
+        body = yield from self._connect(-plan.tail or blocks.start * size, len(blocks) * size, None)
+        if plan.tail and not body.whole and body.end is not None and body.end == body.info.size:
+            while unaligned := -body.position % size:  # only whole blocks are cached
+                if not (yield from self._receive(body, memoryview(bytearray(unaligned)))):
+                    break
+            blocks = blocks_of(body.position, body.end, size)
+        else:
+            self._first_guess = blocks.stop - plan.guesses
+        if not self.table.mutex.run(self._publish, body, size, blocks):
+            return
+        if self.blocks:
+            self._claim(range(self.blocks[0].index, self.blocks[-1].index + 1))
+        if unlock := self._take_unlock():
+            self.file.tier.remember(unlock)  # the next opener must find the file's record
+        if self.blocks:
+            yield from self._receive_blocks(
+                body, self.blocks[-1].index * size + self.file.size_of(self.blocks[-1].index)
+            )
+
+    def _publish(self, body: Body, block_size: int, blocks: range) -> bool:
+        """Lists the file and the blocks of the reply, and finishes the lookup. False if a duplicate was first."""
+        lookup, table, key = self.lookup, self.table, self.source.key
+        if lookup.done:
+            return False
+        if lookup.invalidated:
+            table.add(file := CachedFile(key, body.info, block_size))
+        else:
+            file = table.file(key, body.info, block_size)
+        self.file = lookup.file = file
+        self.is_duplicate = False  # these blocks are its own
+        self.token = CancelToken()  # and their fetch outlives the open
+        self.tokens = [self.token]
+        if body.whole or body.info.size is None:
+            self._pause_download(body)
+        else:
+            for index in range(blocks.start, min(blocks.stop, file.block_count)):
+                if index not in file.blocks and index not in file.pending:
+                    self.blocks.append(PendingBlock(self, index))
+                    file.pending[index] = self.blocks[-1]
+        lookup.finish(body.info)
+        return True
+
+    def _take_unlock(self) -> Unlock | None:
+        unlock, self._unlock = self._unlock, None
+        return unlock

@@ -1,125 +1,124 @@
-"""The threads that fetch, demand before guesses."""
+"""Runs tasks: on pool threads as slots come free, or on the thread that waits for them."""
 
-import _thread
-import sys
-from collections import deque
-from collections.abc import Callable
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
 
-from warmfs.core.process import forking
-from warmfs.core.sync.threads import start_thread
+from warmfs.cache.task import Task, TaskResult, TaskSteps, Wait
+from warmfs.core.sync import threads
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.executor import Executor
+from warmfs.core.sync.locks import StalledError
+from warmfs.core.sync.once import FirstWins
+from warmfs.core.sync.slots import Claim, Slots
 
-Task = Callable[[], None]
-
-_IDLE_SECONDS = 10.0
-_MOST_GUESSING = 32  # enough to fill 10 Gbit/s from an object store; more only contend for the interpreter
+_ENDED: Completion[None] = Completion()  # stands for the end of a task's steps
 
 
 class Scheduler:
-    """A pool with no lock that a stopped thread could hold. Any thread may call it. Tasks must not raise.
+    """Any thread may call it, and only `wait` waits. It keeps nothing itself: its queue is that of the slots."""
 
-    Threads start on need, end when idle, and never hold up the process's exit. At most `width` run guesses, which
-    leaves the rest for demand. Limits are lists of tokens, since taking one from a list is atomic.
-    """
+    runs_in_background = True
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._closed = False
-        self.after_fork()
-        forking.watch(self)
+    def __init__(self, slots: Slots, executor: Executor = threads.pool) -> None:
+        self.slots = slots
+        self.executor = executor
 
-    def after_fork(self) -> None:
-        self._demand: deque[Task] = deque()
-        self._guesses: deque[Task] = deque()
-        self._idle: list[_thread.LockType] = []
-        self.resize(self.limit)
+    @property
+    def width(self) -> int:
+        """How many requests one reader may spread its work over."""
+        return self.slots.guesses_per_host
 
-    def resize(self, limit: int) -> None:
-        """Threads that were started under the old limit end after their task."""
-        self.limit = limit
-        self.width = max(1, min(_MOST_GUESSING, limit * 3 // 4))
-        self._lanes = [None] * self.width
-        self._unstarted = [None] * limit
-        while self._ring():
-            pass
+    def submit(self, task: Task) -> None:
+        exempt = not task.is_guess and self.slots.held_by_caller
+        self.slots.request(self._claim(task, task.steps(), exempt))
 
-    def close(self) -> None:
-        self._closed = True
-        self.resize(self.limit)
+    def promote(self, task: Task) -> None:
+        """Makes a task that a reader has come to need as urgent as the reader's own."""
+        exempt = self.slots.held_by_caller
+        if (task.is_guess or exempt) and task.claim:
+            task.is_guess = False
+            self.slots.promote(task.claim, exempt=exempt)
 
-    def submit(self, task: Task, *, urgent: bool) -> bool:
-        """Queues a task. False if no thread can be started, as at interpreter shutdown."""
-        if sys.is_finalizing():  # any other thread would end as soon as it woke
-            return False
-        (self._demand if urgent else self._guesses).append(task)
-        return self._wake() if urgent or self._lanes else True
+    def wait(self, result: TaskResult[Any]) -> None:
+        self.executor.wait(result)
 
-    def _ring(self) -> bool:
+    def _claim(self, task: Task, steps: TaskSteps[None], exempt: bool) -> Claim:
+        """A claim that goes on with the task when it is granted."""
+        claim = task.claim = Claim(task.host, is_guess=task.is_guess, exempt=exempt)
+        job = functools.partial(self._run, task, steps, claim, FirstWins())
+        claim.on_done(functools.partial(self.executor.submit, job))
+        return claim
+
+    def _run(self, task: Task, steps: TaskSteps[None], claim: Claim, runner: FirstWins[object]) -> Iterator[None]:
+        if runner.offer(me := object()) is not me:
+            return
+        while (wait := self._step(task, steps)) is None:
+            yield
+        yield  # in a simulation, the time that the last step took passes here
+        if wait is not _ENDED:
+            resume = functools.partial(self.slots.request, self._claim(task, steps, claim.exempt))
+            if isinstance(wait, Completion):
+                wait.on_done(resume)
+            else:
+                self.executor.call_later(wait, resume)
+        self.executor.finishing()
+        self.slots.release(claim)
+
+    def _step(self, task: Task, steps: TaskSteps[None]) -> Wait:
+        error = None
         try:
-            self._idle.pop().release()
-        except IndexError:
-            return False
-        return True
-
-    def _wake(self) -> bool:
-        unstarted = self._unstarted
-        if self._ring() or not _take(unstarted):
-            return True
-        if not (started := start_thread(lambda: self._work(unstarted))):
-            unstarted.append(None)
-        return started
-
-    def _work(self, unstarted: list[None]) -> None:
-        bell = _thread.allocate_lock()
-        bell.acquire()
-        try:
-            while unstarted is self._unstarted and (self._run_next() or self._rest(bell)):
-                pass
-        finally:
-            unstarted.append(None)
-            if self._has_work():
-                self._wake()
-
-    def _run_next(self) -> bool:
-        lanes = self._lanes
-        if _run_first(self._demand):
-            return True
-        if not self._guesses or not _take(lanes):
-            return False
-        try:
-            return _run_first(self._guesses)
-        finally:
-            lanes.append(None)
-            if self._demand and self._guesses:
-                self._wake()  # this thread is about to leave its lane empty
-
-    def _has_work(self) -> bool:
-        return bool(self._demand or (self._guesses and self._lanes))
-
-    def _rest(self, bell: _thread.LockType) -> bool:
-        """Waits for work. False if the thread should end."""
-        self._idle.append(bell)
-        missed = self._has_work()  # queued before the bell could be rung
-        if not missed and not self._closed and bell.acquire(timeout=_IDLE_SECONDS):
-            return True
-        try:
-            self._idle.remove(bell)
-        except ValueError:  # it is being rung right now, unless Ctrl-C stopped the ringer
-            return bell.acquire(timeout=_IDLE_SECONDS)
-        return missed
+            if task.is_needed() and (wait := self.slots.as_holder(next, steps, _ENDED)) is not _ENDED:
+                return wait
+        except StalledError:
+            pass  # its readers ask again, or read for themselves
+        except BaseException as failure:
+            error = failure
+        steps.close()
+        task.finish(error)
+        return _ENDED
 
 
-def _take(tokens: list[None]) -> bool:
-    try:
-        tokens.pop()
-    except IndexError:
-        return False
-    return True
+class CallerScheduler(Scheduler):
+    """The first thread to wait for one of a task's results runs all of the task, and gets its exception."""
 
+    runs_in_background = False
 
-def _run_first(tasks: deque[Task]) -> bool:
-    try:
-        task = tasks.popleft()
-    except IndexError:
-        return False
-    task()
-    return True
+    @property
+    def width(self) -> int:
+        return 1
+
+    def __init__(self, slots: Slots | None = None) -> None:
+        super().__init__(slots or Slots(1))
+        self._limited = slots is not None
+
+    def submit(self, task: Task) -> None:
+        pass
+
+    def wait(self, result: TaskResult[Any]) -> None:
+        if task := result.task:
+            me = object()
+            try:
+                if task.runner.offer(me) is me:
+                    self._run_here(task)
+                    task.finish(None)
+            except BaseException:
+                if task.runner.get() is me:
+                    task.finish(None)  # any other waiter asks again
+                raise
+        result.wait()
+
+    def _run_here(self, task: Task) -> None:
+        advance = functools.partial(self._advance, task, task.steps())
+        while (wait := self.slots.hold(task.host, None, advance) if self._limited else advance()) is not _ENDED:
+            if isinstance(wait, Completion):
+                wait.wait()
+            else:
+                time.sleep(wait)
+
+    def _advance(self, task: Task, steps: TaskSteps[None]) -> float | Completion[Any]:
+        while task.is_needed():
+            if (wait := next(steps, _ENDED)) is not None:
+                return wait
+        return _ENDED

@@ -1,137 +1,139 @@
 """Reads a file that can only be read front to back: its store sends no ranges, or does not say how large it is."""
 
-import time
 import zlib
 
-from warmfs.cache.engine import Engine
-from warmfs.cache.memory.blocks import Block, CachedFile
-from warmfs.core.file_info import Body, Source
-from warmfs.core.process import forking
+from warmfs.cache.fetch.paused_downloads import Download
+from warmfs.cache.fetch.services import FetchServices
+from warmfs.cache.fetch.store_fetch import StoreFetch
+from warmfs.cache.memory.blocks import DEMANDED, Block, CachedFile
+from warmfs.cache.memory.loan import BlockLoan
+from warmfs.cache.memory.receive_buffer import ReceiveBuffer
+from warmfs.cache.task import CancelToken, TaskSteps
+from warmfs.core.source import Body, Source
 from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.locks import STALL_TIMEOUT
-from warmfs.core.sync.singleflight import leave
 
-_WINDING = -1  # the key in `file.flights` of the reader that is downloading
 _LONGEST_REQUEST = 32  # blocks
 
 
-class SequentialDownload:
-    """One handle's open download. Blocks are cached as they pass. Any thread may call it."""
+class SequentialDownload(StoreFetch):
+    """Goes on with a paused download, or starts one, until it has brought its blocks, and then pauses it.
 
-    def __init__(self, engine: Engine, file: CachedFile, origin: Source) -> None:
-        self._engine, self._file, self._origin = engine, file, origin
-        self._bodies: list[Body] = []  # at most one; a thread takes it out while it reads
-        self._request_length = 1
-        self._next = 0  # the block after the last that passed in order from the start
+    One runs at a time for each file, since what it passes is cached and handed to whoever waits for it.
+    """
+
+    def __init__(self, services: FetchServices, source: Source, token: CancelToken, file: CachedFile) -> None:
+        super().__init__(services, source, token, "demand")
+        self.file = file
+        self._turn: Completion[None] = Completion()
+        self._download: Download | None = None  # while it can be paused
+        self._to_the_end = False
         if file.checksums is None and file.info.version is None and file.info.validator is None:
-            file.checksums, file.whole = {}, True  # even if it has ranges, since only a tape compares checksums
-        forking.watch(self)
+            file.checksums, file.sequential = {}, True  # even if it has ranges, since only this compares checksums
 
-    def after_fork(self) -> None:
-        self._bodies = []
+    def is_needed(self) -> bool:
+        return self._to_the_end or super().is_needed()
 
-    def close(self) -> None:
-        while body := self._take_body():
-            body.close()
+    def steps(self) -> TaskSteps[None]:
+        file, mutex = self.file, self.table.mutex
+        while other := mutex.run(self._take_turn):
+            yield other
+        while (remaining := self.remaining()) and (index := remaining[0].index) < file.block_count:
+            offset = index * file.block_size
+            self._download = old = self._download or mutex.run(self.services.paused.resume, file, self.source, offset)
+            self.body = old.body if old else None
+            if old and old.can_reach(offset) and ((yield from self._read_to(old.body, index)) or old.body.whole):
+                continue
+            if not (yield from self._read_to((yield from self._start(offset, old)), index)):
+                self._ends_before(index)
 
-    def learn_size(self) -> int:
-        index = self._next
-        while self._file.size is None:
-            if self.block(index) is None and self._file.size is None:
-                self._file.size = index * self._file.block_size
-            index += 1
-        return self._file.size
+    def finish(self, error: BaseException | None) -> None:
+        download, self._download = self._download, None
+        # A download that was given up in the middle of a block has lost that block's first bytes.
+        if download and error is None and download.body.position % self.file.block_size == 0:
+            self.body = None
+            self.table.mutex.post(self.services.paused.pause, download)
+        super().finish(error)
 
-    def block(self, index: int) -> Block | None:
-        """None if the file ends before it."""
-        file, mine = self._file, Completion[Block]()
-        wound, moved_at = file.wound, time.monotonic()
-        try:
-            while (block := file.blocks.get(index)) is None:
-                if file.size is not None and index * file.block_size >= file.size:
-                    return None
-                # One reader downloads at a time, since what it passes is cached for the others.
-                other = file.flights.setdefault(_WINDING, mine)
-                if file.wound != wound:
-                    wound, moved_at = file.wound, time.monotonic()
-                if other is mine or (patience := moved_at + STALL_TIMEOUT - time.monotonic()) <= 0:
-                    return file.blocks.get(index) or self._wind_to(index)
-                other.wait(patience)
-            return block
-        finally:
-            leave(file.flights, _WINDING, mine)
-            mine.end()
+    def _end(self, error: BaseException | None) -> None:
+        if self.file.download is self._turn:
+            self.file.download = None
+        super()._end(error)
+        self._turn.finish()
 
-    def _take_body(self) -> Body | None:
-        try:
-            return self._bodies.pop()
-        except IndexError:
-            return self._file.parked.pop(None, None)
+    def _take_turn(self) -> Completion[None] | None:
+        """The turn to wait for, if another download has it."""
+        other = self.file.download
+        self.file.download = other or self._turn
+        return other
 
-    def _wind_to(self, index: int) -> Block | None:
-        file, offset = self._file, index * self._file.block_size
-        body = self._take_body()
-        try:
-            if body and (body.position == offset or (body.whole and body.position < offset)):
-                if (block := self._read_to(body, index)) or body.whole:
-                    return block
-                self._request_length = min(2 * self._request_length, _LONGEST_REQUEST)  # its range is used up
-            else:
-                self._request_length = 1
-            if body:
-                body.close()
-            body = self._origin.fetch(offset, self._request_length * file.block_size, file.info, "demand")
-            file.whole |= body.whole
-            block = self._read_to(body, index)
-            if block is None and (offset < (file.size or 0) or index in (file.checksums or ())):
-                raise self._origin.changed()
-            return block
-        except BaseException:
-            if body:
-                body.close()
-                body = None
-            raise
-        finally:
-            if body and not self._bodies:
-                body.park()
-                self._bodies.append(body)
-            elif body:
-                body.close()
+    def _start(self, offset: int, old: Download | None) -> TaskSteps[Body]:
+        file, self._download = self.file, None
+        length = min(2 * old.request_blocks, _LONGEST_REQUEST) if old else 1
+        if old:
+            old.body.close()
+        body = yield from self._connect(offset, length * file.block_size, file.info)
+        file.sequential |= body.whole
+        self._download = Download(file, body, [self.source], length)
+        return body
 
-    def _read_to(self, body: Body, index: int) -> Block | None:
-        file, wanted = self._file, None
+    def _read_to(self, body: Body, index: int) -> TaskSteps[bool]:
+        """False if the body ends before that block."""
+        file, reached = self.file, False
         # A reader that skips will go back too, and each time would cost a download from the start.
         skips = body.position < index * file.block_size
-        to_the_end = skips and file.size is not None and file.size < self._engine.memory.max_bytes
-        while wanted is None or to_the_end:
-            block = self._next_block(body)
-            if block and block.index == index:
-                wanted = block
-            if block is None or block.size < file.block_size:
-                if block or body.whole:
-                    if file.size not in (None, body.position):
-                        raise self._origin.changed()
-                    file.size = body.position
-                break
-        return wanted
+        self._to_the_end = skips and file.size is not None and file.size < self.table.memory.max_bytes
+        while (not reached or self._to_the_end) and (block := (yield from self._next_block(body))):
+            reached |= block.index == index
+        self._to_the_end = False
+        if not reached and body.whole:
+            self._ends_before(index)
+        return reached
 
-    def _next_block(self, body: Body) -> Block | None:
-        file = self._file
+    def _ends_before(self, index: int) -> None:
+        file = self.file
+        if index * file.block_size < (file.size or 0) or index in (file.checksums or ()):
+            raise self.source.changed()
+        file.block_count = min(file.block_count, index)
+
+    def _next_block(self, body: Body) -> TaskSteps[Block | None]:
+        file, mutex = self.file, self.table.mutex
         index, inside_a_block = divmod(body.position, file.block_size)
-        if inside_a_block:
-            return None  # only the end of the file leaves it there
-        with self._engine.landing(file, index, 1) as landing:
-            if not (blocks := landing.fill(body.readinto)):
-                if body.whole and file.checksums and index in file.checksums:
-                    raise self._origin.changed()
-                return None
-            (block,) = blocks
-            if file.checksums is not None:
-                checksum = zlib.crc32(block.view(0, block.end))
-                if file.checksums.setdefault(index, checksum) != checksum:
-                    raise self._origin.changed()
-            self._next += index == self._next and block.size == file.block_size
-            file.wound += 1
-            landing.store([(block, None)])  # even if the file was dropped: only its open handles can find it then
-            self._engine.save(block)
-            return block
+        if inside_a_block or index >= file.block_count:
+            return None
+        buffer = ReceiveBuffer(mutex.run(self.table.memory.reserve, self, file, index))
+        complete: list[Block] = []
+        while not complete and (count := (yield from self._receive(body, buffer.free))):
+            complete = buffer.advance(count)
+        block = complete[0] if complete else buffer.remainder()
+        yield from self._check(body, index, block)
+        if block:
+            block.state = DEMANDED if index in file.pending else block.state
+            file.tier.save(BlockLoan(self.table, block))
+        mutex.run(self._pass_on, block)
+        return block
+
+    def _check(self, body: Body, index: int, block: Block | None) -> TaskSteps[None]:
+        """Compares a block with what earlier downloads brought, and learns the file's size from its last one."""
+        file, checksums = self.file, self.file.checksums
+        if checksums is not None and (block or (body.whole and index in checksums)):
+            checksum = zlib.crc32(block.view()) if block else -1
+            if checksums.setdefault(index, checksum) != checksum:
+                raise self.source.changed()
+        if block and body.position == file.size and file.info.size is None:
+            # Only a byte past the size that was learned could show that the file has grown.
+            if (yield from self._receive(body, memoryview(bytearray(1)))):
+                raise self.source.changed()
+        elif block.size < file.block_size if block else body.whole:
+            if file.size not in (None, body.position):
+                raise self.source.changed()
+            file.set_size(body.position)
+        if block and block.size == file.block_size and index == file.downloaded_to:
+            file.downloaded_to += 1
+
+    def _pass_on(self, block: Block | None) -> None:
+        table = self.table
+        if block:
+            table.memory.put(block)  # even if the file was dropped: only its open handles can find it then
+            if pending := self.file.pending.get(block.index):
+                table.deliver(block, pending)
+        self._deliver([block] if block else [], True)

@@ -1,73 +1,73 @@
 """Blocks, and the files that they belong to."""
 
 import mmap
-from typing import TYPE_CHECKING, NamedTuple
 
-from warmfs.cache.memory.buffers import Buffer, BufferPool
-from warmfs.cache.prefetch.whole_file_policy import WholeFilePolicy
+from warmfs.cache.memory.buffers import Buffer
 from warmfs.cache.spans import blocks_of
-from warmfs.core.file_info import Body, FileInfo
+from warmfs.cache.task import Task, TaskResult
+from warmfs.cache.tier import NO_TIER_FILE
+from warmfs.core.arithmetic import ceil_div
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
+from warmfs.core.source import FileKey
 from warmfs.core.sync.completion import Completion
 
-if TYPE_CHECKING:
-    from warmfs.cache.disk.tier import DiskFile
-
 # A block's state. Any but READ keeps it off the readers' hit path, which is how readahead learns of a read.
+# It is only advice, so readers set it without the lock.
 READ = 0
 DEMANDED = 1  # fetched for a read that has yet to take it
 GUESSED = 2  # fetched ahead, and not read yet
 SPENT = 3  # read once, by a scan that has moved on
 
 
-class FileKey(NamedTuple):
-    """Which file, whatever its version. The cache only compares these texts."""
-
-    store: str
-    path: str
-    label: str  # the file's address with no secret in it
-    site: str = ""  # equal for files that are reached over the same link
-
-
 class CachedFile:
     """The blocks of one version of one file. Other versions are other objects, so their bytes cannot mix.
 
-    `blocks` changes under the memory tier's lock and may be read without it. A fetch may store a block only while
-    its flight is in `flights`, and dropping the file empties that.
+    `blocks` and `pending` change under the engine's lock, and `blocks` may be read without it.
     """
 
     __slots__ = (
         "__weakref__",
+        "block_count",
         "block_size",
         "blocks",
         "checksums",
-        "disk",
-        "flights",
+        "download",
+        "downloaded_to",
         "info",
-        "name",
-        "parked",
-        "rent",
+        "key",
+        "pending",
+        "private",
         "scanned_to",
-        "shared",
+        "sequential",
         "size",
-        "whole",
-        "wound",
+        "tier",
     )
 
-    def __init__(self, name: FileKey, info: FileInfo, block_size: int) -> None:
-        self.name = name
+    def __init__(self, key: FileKey, info: FileInfo, block_size: int, *, private: bool = True) -> None:
+        self.key = key
         self.info = info
-        self.size = info.size  # learned at the end, if the store does not say
         self.block_size = block_size
+        self.private = private  # it was made for one handle
+        self.size: int | None = None  # learned at the end, if the store does not say
+        self.block_count = LARGEST_FILE // block_size  # until the size is known, at most this many
+        if info.size is not None:
+            self.set_size(info.size)
         self.blocks: dict[int, Block] = {}
-        self.flights: dict[int, Completion[Block]] = {}
-        self.shared = False  # whether later opens find it
-        self.whole = False  # only a tape may read it, as when its store sends no ranges
-        self.parked: dict[None, Body] = {}  # an open download of such a file, for the first reader to take
-        self.wound = 0  # how many blocks such downloads have brought, which shows a waiter their progress
-        self.checksums: dict[int, int] | None = None  # by block, where nothing else could show a change
+        self.pending: dict[int, PendingBlock] = {}
+        self.tier = NO_TIER_FILE
         self.scanned_to = 0  # the first block that no scan has yet discarded
-        self.disk: DiskFile | None = None
-        self.rent: WholeFilePolicy | None = None
+        # The rest is for files that can only be read from front to back.
+        self.sequential = False
+        self.download: Completion[None] | None = None  # the turn of the one download that is running
+        self.downloaded_to = 0  # how many full blocks have passed in order from the start
+        self.checksums: dict[int, int] | None = None  # by block, where nothing else could show a change
+
+    def set_size(self, size: int) -> None:
+        self.size, self.block_count = size, ceil_div(size, self.block_size)
+
+    def size_of(self, index: int) -> int:
+        """A block's length, or the most that it can be if the file's size is not known."""
+        return self.block_size if self.size is None else min(self.block_size, self.size - index * self.block_size)
 
     def peek(self, offset: int, size: int) -> bytes | None:
         """A range, if all of it is in memory."""
@@ -77,52 +77,58 @@ class CachedFile:
                 return None
             blocks.append(block)
         data = b"".join([block.view(offset, offset + size) for block in blocks])
-        return data if len(data) == size else None
+        return data if len(data) == size and all(block.cached for block in blocks) else None
 
 
 class Block:
-    """Bytes that never change. File offset `n` is `data[n + shift]`, for `n` below `end`.
+    """File offset `n` is `data[n + shift]`, for `n` below `end`.
 
-    Whoever touches `data` must hold the block meanwhile: its buffer is reused once the last reference is gone.
+    Its buffer is reused once it is neither cached nor leased. So hold a lease while using `data`, or else copy the
+    bytes and keep them only if `cached` is still true afterwards. A block is cached at most once.
     """
 
-    __slots__ = ("born", "data", "end", "file", "index", "shift", "size", "state")
+    __slots__ = (
+        "born",
+        "buffer",
+        "cached",
+        "data",
+        "end",
+        "file",
+        "index",
+        "leases",
+        "serial",
+        "shift",
+        "size",
+        "state",
+        "used_at",
+    )
 
-    def __init__(self, file: CachedFile, index: int, data: bytes | mmap.mmap, size: int, start: int = 0) -> None:
+    def __init__(self, file: CachedFile, index: int, size: int, memory: Buffer | bytes) -> None:
         offset = index * file.block_size
         self.file = file
         self.index = index
-        self.data = data
         self.size = size
-        self.shift = start - offset
         self.end = offset + size
+        self.buffer = None if isinstance(memory, bytes) else memory
+        self.data: bytes | mmap.mmap = memory if isinstance(memory, bytes) else memory.slab.data
+        self.shift = (self.buffer.start if self.buffer else 0) - offset
         self.state = READ
+        self.cached = False
+        self.leases = 0
+        self.serial = self.used_at = 0  # ticks of the memory tier: when it was cached, and last read
         self.born = 0.0
 
-    def view(self, offset: int, end: int) -> memoryview:
+    def view(self, offset: int = 0, end: int = LARGEST_FILE) -> memoryview:
         """The part of the file range that lies in this block."""
         return memoryview(self.data)[max(offset, self.end - self.size) + self.shift : min(end, self.end) + self.shift]
 
 
-class PooledBlock(Block):
-    __slots__ = ("_buffer", "_pool")
+class PendingBlock(TaskResult[Block]):
+    """A block that is being fetched. Each of its `waiters` gets a lease on it when it arrives."""
 
-    def __init__(self, file: CachedFile, index: int, buffer: Buffer, pool: BufferPool) -> None:
-        self._buffer, self._pool = buffer, pool
-        super().__init__(file, index, buffer.slab, pool.size, buffer.start)
+    __slots__ = ("index", "waiters")
 
-    def __del__(self) -> None:
-        del self.data  # another finaliser in the same cycle gets an error, not some other block's bytes
-        self._pool.give(self._buffer)
-
-
-_SMALLEST_POOLED = 2**16
-
-
-def make_block(file: CachedFile, index: int, buffer: Buffer, size: int, pool: BufferPool) -> Block:
-    """The block for a buffer's first `size` bytes. It takes the buffer over."""
-    if size == pool.size >= _SMALLEST_POOLED:
-        return PooledBlock(file, index, buffer, pool)
-    block = Block(file, index, buffer.slab[buffer.start : buffer.start + size], size)
-    pool.give(buffer)
-    return block
+    def __init__(self, task: Task, index: int) -> None:
+        super().__init__(task)
+        self.index = index
+        self.waiters: list[object] = []

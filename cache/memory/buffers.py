@@ -1,76 +1,136 @@
 """Memory for blocks. Touching fresh memory costs more than the network read that fills it, so buffers are reused."""
 
 import contextlib
-import itertools
+import heapq
 import mmap
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from typing import NamedTuple
 
-_SLAB = 16 * 2**20  # large enough for huge pages, which fault in four times as fast
-_MOST_IN_SLAB = 64
+from warmfs.core.arithmetic import round_up
+
+_LARGE_SLAB = 16 * 2**20  # for whole blocks: large enough for huge pages, which fault in four times as fast
+_SMALL_SLAB = 2**20
+_MOST_IN_LARGE_SLAB = 64
+_SMALLEST_ON_HUGE_PAGES = 2**16
 _MOST_IDLE = 16 * 2**20  # idle buffers past this give their pages back to the system
 _GROUP = 2**20  # filled by one system call: waking up for each 256 KiB made a stream take a third longer
 
 
+def capacity_for(size: int) -> int:
+    """The size class that holds `size` bytes. There are eight for each doubling, so that buffers are often reused."""
+    return round_up(size, 256 if size <= mmap.PAGESIZE else max(mmap.PAGESIZE, 1 << size.bit_length() - 4))
+
+
+def group_length(size: int) -> int:
+    """How many blocks of `size` bytes can be received together."""
+    return max(1, min(_GROUP // size, 16)) if capacity_for(size) == size else 1
+
+
+class Slab:
+    """One mapping, cut into buffers of one size. It is unmapped once nothing refers to it."""
+
+    __slots__ = ("capacity", "cold", "count", "data")
+
+    def __init__(self, capacity: int, for_whole_blocks: bool) -> None:
+        large = for_whole_blocks and capacity >= _SMALLEST_ON_HUGE_PAGES
+        self.capacity = capacity
+        self.count = max(min(_LARGE_SLAB // capacity, _MOST_IN_LARGE_SLAB) if large else _SMALL_SLAB // capacity, 1)
+        self.data = mmap.mmap(-1, self.count * capacity, access=mmap.ACCESS_COPY)  # private: a child must not share it
+        self.cold = list(range(self.count))  # a heap of the free positions that are not kept warm
+        with contextlib.suppress(AttributeError, OSError):
+            self.data.madvise(mmap.MADV_HUGEPAGE if large else mmap.MADV_NOHUGEPAGE)
+
+
 class Buffer(NamedTuple):
-    number: int  # neighbours in a slab have consecutive numbers
-    slab: mmap.mmap
-    start: int
+    slab: Slab
+    position: int
+
+    @property
+    def start(self) -> int:
+        return self.position * self.slab.capacity
 
 
 class BufferPool:
-    """Buffers of one size. Any thread or finaliser may call it; it holds no lock.
+    """The engine's lock guards it. Each step takes a buffer from one place before it puts it in the next, so an
+    interruption can lose a buffer but never give it two owners.
 
     Neighbours are handed out only from one aligned group, so that groups stay whole however often they are reused.
     """
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.group = max(1, min(_GROUP // size, 16)) if size % mmap.PAGESIZE == 0 else 1
-        self._stride = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-        self._warm: OrderedDict[int, Buffer] = OrderedDict()
-        self._untouched: OrderedDict[int, Buffer] = OrderedDict()
-        self._slab_numbers = itertools.count()
+    def __init__(self) -> None:
+        self._warm: defaultdict[int, OrderedDict[Buffer, None]] = defaultdict(OrderedDict)  # by capacity, oldest first
+        self._with_cold: defaultdict[int, dict[Slab, None]] = defaultdict(dict)
+        self._warm_bytes = 0
 
-    @property
-    def shortfall(self) -> int:
+    def recount(self) -> None:
+        self._warm_bytes = sum(capacity * len(warm) for capacity, warm in self._warm.items())
+        for capacity, slabs in self._with_cold.items():
+            self._with_cold[capacity] = {slab: None for slab in slabs if slab.cold}
+
+    def shortfall(self, size: int) -> int:
         """How many more idle buffers it takes for the next `take` to find a whole group."""
-        return max(2 * self.group - len(self._warm), 0)
+        return max(2 * group_length(size) - len(self._warm[capacity_for(size)]), 0)
 
-    def take(self, most: int = 1) -> list[Buffer]:
-        """At least one buffer, and up to `most` that follow each other in memory."""
-        while True:
-            free = self._warm or self._untouched
-            try:
-                number, buffer = free.popitem(last=False)
-                break
-            except KeyError:
-                if not self._untouched:
-                    self._add_slab()
-        buffers, first = [buffer], number - number % self.group
-        for neighbour in range(number - 1, first - 1, -1):
-            if len(buffers) == most or (found := free.pop(neighbour, None)) is None:
-                break
-            buffers.insert(0, found)
-        for neighbour in range(number + 1, first + self.group):
-            if len(buffers) == most or (found := free.pop(neighbour, None)) is None:
-                break
-            buffers.append(found)
+    def has_free(self, size: int) -> bool:
+        """False if `take` would have to map more memory."""
+        return bool(self._warm[capacity := capacity_for(size)] or self._with_cold[capacity])
+
+    def take(self, size: int, most: int = 1, *, whole_blocks: bool = False) -> list[Buffer]:
+        """At least one buffer, and up to `most` that follow each other in memory. OSError if none can be mapped."""
+        capacity, group = capacity_for(size), group_length(size)
+        if self._warm[capacity]:
+            return self._take_warm(capacity, most, group)
+        slabs = self._with_cold[capacity]
+        if not slabs:
+            slabs[Slab(capacity, whole_blocks)] = None
+        slab = next(iter(slabs))
+        buffers = [Buffer(slab, position := heapq.heappop(slab.cold))]
+        while len(buffers) < most and slab.cold and slab.cold[0] == position + 1 and (position + 1) % group:
+            buffers.append(Buffer(slab, position := heapq.heappop(slab.cold)))
+        if not slab.cold:
+            del slabs[slab]
         return buffers
 
     def give(self, buffer: Buffer) -> None:
-        """The caller must be the last to hold the buffer."""
-        if len(self._warm) * self._stride < _MOST_IDLE:
-            self._warm[buffer.number] = buffer
+        """Nothing may use the buffer any more."""
+        capacity = buffer.slab.capacity
+        if capacity > _MOST_IDLE:
+            self._cool(buffer)
             return
-        with contextlib.suppress(AttributeError, OSError):
-            buffer.slab.madvise(mmap.MADV_DONTNEED, buffer.start, self._stride)
-        self._untouched[buffer.number] = buffer
+        self._warm[capacity][buffer] = None
+        self._warm_bytes += capacity
+        while self._warm_bytes > _MOST_IDLE:
+            # Other sizes go first, since this one is in use.
+            size = next((size for size, warm in self._warm.items() if warm and size != capacity), capacity)
+            self._warm_bytes -= size
+            self._cool(self._warm[size].popitem()[0])
 
-    def _add_slab(self) -> None:
-        count = min(max(_SLAB // self._stride, 1), _MOST_IN_SLAB)
-        slab = mmap.mmap(-1, count * self._stride, access=mmap.ACCESS_COPY)  # private: a child must not share it
-        with contextlib.suppress(AttributeError, OSError):
-            slab.madvise(mmap.MADV_HUGEPAGE)
-        first = next(self._slab_numbers) * _MOST_IN_SLAB * self.group  # no group spans two slabs
-        self._untouched.update({first + at: Buffer(first + at, slab, at * self._stride) for at in range(count)})
+    def release_idle(self) -> None:
+        for warm in self._warm.values():
+            while warm:
+                self._cool(warm.popitem()[0])
+        self._warm_bytes = 0
+
+    def _take_warm(self, capacity: int, most: int, group: int) -> list[Buffer]:
+        warm = self._warm[capacity]
+        slab, position = oldest = warm.popitem(last=False)[0]
+        buffers, first = [oldest], position - position % group
+        for neighbours in range(position - 1, first - 1, -1), range(position + 1, first + group):
+            for neighbour in neighbours:
+                if len(buffers) == most or (buffer := Buffer(slab, neighbour)) not in warm:
+                    break
+                del warm[buffer]
+                buffers.append(buffer)
+        self._warm_bytes -= capacity * len(buffers)
+        return sorted(buffers, key=lambda each: each.position)
+
+    def _cool(self, buffer: Buffer) -> None:
+        slab = buffer.slab
+        if slab.capacity % mmap.PAGESIZE == 0:
+            with contextlib.suppress(AttributeError, OSError):
+                slab.data.madvise(mmap.MADV_DONTNEED, buffer.start, slab.capacity)
+        heapq.heappush(slab.cold, buffer.position)
+        if len(slab.cold) < slab.count:
+            self._with_cold[slab.capacity][slab] = None
+        else:
+            self._with_cold[slab.capacity].pop(slab, None)

@@ -1,60 +1,34 @@
-"""Where bytes arrive: room in the budget and buffers for a few neighbouring blocks."""
+"""Where bytes arrive: a few empty blocks that adjoin in memory."""
 
-from collections.abc import Callable, Iterable
-
-from warmfs.cache.memory.blocks import Block, CachedFile, make_block
-from warmfs.cache.memory.buffers import BufferPool
-from warmfs.cache.memory.tier import MemoryTier
-from warmfs.core.sync.completion import Completion
+from warmfs.cache.memory.blocks import Block
 
 
 class ReceiveBuffer:
-    """For up to `most` blocks from `index`. One thread uses it, in a `with` block, which gives back what is left."""
+    """Over the blocks of one `MemoryTier.reserve`, for as long as their lease lasts. One thread at a time uses it."""
 
-    def __init__(self, memory: MemoryTier, pool: BufferPool, file: CachedFile, index: int, most: int) -> None:
-        self._memory, self._pool, self._file, self._index = memory, pool, file, index
-        self._most = min(most, pool.group)
-        self._filled = self._made = 0  # bytes, and blocks
+    def __init__(self, blocks: list[Block]) -> None:
+        first = blocks[0]
+        start = first.end - first.size + first.shift
+        self.size = first.size * len(blocks)
+        self._blocks = blocks
+        self._view = memoryview(first.data)[start : start + self.size]
+        self._filled = 0
 
-    def __enter__(self) -> "ReceiveBuffer":
-        try:
-            self._memory.reserve(self, self._bytes_in(self._most), self._pool.shortfall)
-            self._buffers = self._pool.take(self._most)
-            self.size, (_, slab, start) = self._bytes_in(len(self._buffers)), self._buffers[0]
-            self._memory.hold(self, self.size)
-            self._view = memoryview(slab)[start : start + self.size]
-        except BaseException:  # Ctrl-C, or no memory: `__exit__` will not run
-            self._memory.release(self)
-            raise
-        return self
+    @property
+    def free(self) -> memoryview:
+        """Where the next bytes go. Empty once it is full."""
+        return self._view[self._filled :]
 
-    def __exit__(self, *exception: object) -> None:
-        self._memory.release(self)
-        for buffer in self._buffers[self._made :]:
-            self._pool.give(buffer)
+    def advance(self, count: int) -> list[Block]:
+        """Notes that `count` more bytes are in, and returns the blocks that they complete."""
+        size, before = self._blocks[0].size, self._filled
+        self._filled += count
+        return self._blocks[before // size : self._filled // size]
 
-    def _bytes_in(self, blocks: int) -> int:
-        size, file_size = self._pool.size, self._file.size
-        return blocks * size if file_size is None else max(min(blocks * size, file_size - self._index * size), 0)
-
-    def fill(self, readinto: Callable[[memoryview], int], progress: Callable[[int], None] | None = None) -> list[Block]:
-        """Reads until some blocks are complete, and returns them. Empty once the room or the bytes are used up."""
-        size, view = self._pool.size, self._view
-        complete = self._made
-        while complete == self._made and self._filled < len(view):
-            count = readinto(view[self._filled :])
-            self._filled += count
-            if count and progress:
-                progress(count)
-            if not count:
-                view = self._view = view[: self._filled]
-            complete = -(-self._filled // size) if self._filled == len(view) else self._filled // size
-        blocks = []
-        for at in range(self._made, complete):
-            self._made += 1  # first: a buffer may be lost to Ctrl-C, but must never have two owners
-            length = min(size, self._filled - at * size)
-            blocks.append(make_block(self._file, self._index + at, self._buffers[at], length, self._pool))
-        return blocks
-
-    def store(self, arrivals: Iterable[tuple[Block, Completion[Block] | None]]) -> None:
-        self._memory.put_all(arrivals, self)
+    def remainder(self) -> Block | None:
+        """The bytes of the block that is not complete, as the short last block of a file."""
+        complete, size = divmod(self._filled, self._blocks[0].size)
+        if not size:
+            return None
+        block = self._blocks[complete]
+        return Block(block.file, block.index, size, bytes(block.view()[:size]))

@@ -1,155 +1,196 @@
-"""The memory tier: which blocks stay, within one budget."""
+"""The memory tier: which blocks stay within one budget, and who may use their buffers."""
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+import heapq
+import itertools
+from collections import OrderedDict
 
 from warmfs.cache.memory.blocks import SPENT, Block, CachedFile
-from warmfs.core.process import forking
-from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.locks import Mutex, StalledError
+from warmfs.cache.memory.buffers import Buffer, BufferPool, capacity_for, group_length
+from warmfs.core.process import address_space
 
+_BLOCK_OVERHEAD = 512  # about what a block's own objects take
+_FILE_OVERHEAD = 1536
+# Python's heap seldom shrinks. So bookkeeping has a limit of its own, and its peak stays charged, but for this much.
+_FORGIVEN_OVERHEAD = 32 * 2**20
 _MOST_GHOSTS = 8192
+_ADDRESS_SPACE_TO_LEAVE = 512 * 2**20
+_SMALLEST_SHRUNK = 32 * 2**20
+
+
+def cost_of_one_block(block_size: int) -> int:
+    """The smallest budget that holds a block."""
+    return capacity_for(block_size) + _BLOCK_OVERHEAD + _FILE_OVERHEAD
 
 
 class MemoryTier:
-    """Any thread may call it. If its lock is stuck, nothing is stored and reads go on.
+    """The engine's lock guards it, and every file's `blocks`. A hit takes no lock: it sets the block's `used_at` to
+    `tick()`, and adds to `hits`.
 
-    Invariant: cached bytes, their `overhead` and the room reserved for arriving blocks stay within `max_bytes`.
-    Blocks that a scan has spent go first, oldest first; then the least recently used.
+    Invariants:
+    - What cached blocks cost, plus `arriving` and `set_aside`, is within `max_bytes`, unless nothing is cached.
+    - A buffer goes back to the pool only when its block is neither cached nor leased.
 
-    The lock guards `size`, the queues and every file's `blocks`. A hit takes no lock: it calls `touch`, one atomic
-    step that raises KeyError if the block has just been evicted, and adds to `hits`.
+    Blocks that a scan has spent are evicted first, oldest first, and then the least recently used.
     """
 
-    def __init__(self, max_bytes: int, overhead: int = 0) -> None:
+    def __init__(self, max_bytes: int = 0, *, payload_only: bool = False) -> None:
         self.max_bytes = max_bytes
-        self.size = 0
+        self.size = 0  # payload bytes of the cached blocks
+        self.arriving = 0  # bytes of the blocks that are reserved and not cached yet
+        self.set_aside = 0  # for other users of the budget
         self.hits = self.misses = self.evicted = 0
-        self._overhead = overhead  # charged for each block, so that tiny files cannot outgrow the budget
-        self._guard = Mutex()
-        self._order: OrderedDict[Block, None] = OrderedDict()  # every block, least recently used first
+        self.tick = itertools.count(1).__next__
+        self._payload_only = payload_only
+        self._buffer_bytes = self._overhead = self._peak_overhead = 0  # of the cached blocks
+        self._pool = BufferPool()
+        self._cached: dict[int, Block] = {}  # by serial
+        self._by_age: list[tuple[int, int]] = []  # a heap of (used_at, serial), which lags behind hits and removals
+        self._arriving: set[Block] = set()
+        self._leases: dict[object, list[Block]] = {}  # by holder
         self._spent: OrderedDict[Block, None] = OrderedDict()
         self._disposable: OrderedDict[Block, None] = OrderedDict()  # spent, and evicted even while there is room
-        self._newly_spent: deque[tuple[Block, bool]] = deque()  # not under the lock: finalisers add to it
-        self._ghosts: OrderedDict[int, int] = OrderedDict()  # a name's hash -> `evicted` when it lost a spent block
-        self._reserved: dict[object, int] = {}  # not under the lock: releasing must never wait
-        self.touch = self._order.move_to_end
-        forking.watch(self)
+        self._ghosts: OrderedDict[int, int] = OrderedDict()  # a key's hash -> `evicted` when it lost a spent block
 
     def after_fork(self) -> None:
-        self._reserved = {}
+        """The holders of leases are gone. Their buffers are never reused, which is safe."""
+        self._leases, self._arriving = {}, set()
         self.hits = self.misses = self.evicted = 0
-        self._recount()
+        self.recount()
 
-    @property
-    def reserved(self) -> int:
-        return sum(self._reserved.copy().values())
+    def recount(self) -> None:
+        """Makes all else agree with `_cached`, after a change that was cut short."""
+        self._cached = {serial: block for serial, block in self._cached.items() if block.cached}
+        blocks = self.blocks()
+        for block in blocks:
+            block.file.blocks[block.index] = block
+        self.size = sum(block.size for block in blocks)
+        self._buffer_bytes = sum(capacity_for(block.size) for block in blocks)
+        self._overhead = _BLOCK_OVERHEAD * len(blocks) + _FILE_OVERHEAD * len({block.file for block in blocks})
+        self._arriving &= {block for leased in self._leases.values() for block in leased if not block.serial}
+        self.arriving = sum(block.size for block in self._arriving)
+        self._sort_by_age()
+        self._pool.recount()
 
     def blocks(self) -> list[Block]:
-        return list(self._order)
-
-    def reserve(self, holder: object, size: int, buffers_wanted: int = 1) -> None:
-        """Makes room for blocks that are about to arrive, and frees some disposable blocks for their buffers."""
-        self.hold(holder, size)
-        self._change(self._make_room, buffers_wanted)
-
-    def hold(self, holder: object, size: int) -> None:
-        """Sets how much room `holder` has, without evicting."""
-        self._reserved[holder] = size
-
-    def release(self, holder: object) -> None:
-        self._reserved.pop(holder, None)
-
-    def put(self, block: Block, flight: Completion[Block] | None, holder: object = None) -> None:
-        """Turns `holder`'s room into a cached block, unless the file was dropped since `flight` began."""
-        self.put_all([(block, flight)], holder)
-
-    def put_all(self, arrivals: Iterable[tuple[Block, Completion[Block] | None]], holder: object) -> None:
-        self._change(self._put_all, arrivals, holder)
-
-    def spend(self, block: Block, *, dispose: bool) -> None:
-        """Puts a block first in line for eviction, unless it is read again. Takes no lock."""
-        if block in self._order:
-            block.state = SPENT
-            self._newly_spent.append((block, dispose))
-
-    def would_have_kept(self, file: CachedFile) -> bool:
-        """Whether this file lost spent blocks so lately that plain LRU would still hold it."""
-        evicted_then = self._ghosts.get(hash(file.name))
-        return evicted_then is not None and self.evicted - evicted_then + (file.size or 0) < self.max_bytes
-
-    def drop(self, file: CachedFile) -> None:
-        """Removes a file's blocks, and keeps the fetches under way from storing theirs."""
-        file.flights.clear()
-        if not self._change(self._drop, file):
-            file.blocks.clear()  # they leave the queues by eviction
+        return list(self._cached.values())
 
     def resize(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self._change(self._make_room, 0)
+        self._peak_overhead = min(self._peak_overhead, max_bytes // 4)
+        self.make_room()
+        self._pool.release_idle()
 
-    def _change(self, action: Callable[..., None], *args: object) -> bool:
-        """False, with nothing done, if the lock is stuck."""
-        try:
-            self._guard.run(self._consistently, action, args)
-        except StalledError:
-            return False
-        return True
+    def reserve(self, holder: object, file: CachedFile, index: int, most: int = 1) -> list[Block]:
+        """Empty blocks from `index` on, leased to `holder`: at least one, and up to `most` that adjoin in memory."""
+        size = file.size_of(index)
+        whole = size == file.block_size
+        if not whole or file.size is None or self.arriving > self.max_bytes // 2:
+            most = 1
+        else:
+            most = min(most, group_length(size), file.size // size - index)
+        for _ in range(self._pool.shortfall(size) if self._disposable else 0):
+            self._evict_spent(self._disposable)
+        self.make_room(most * size)
+        blocks = [Block(file, index + at, size, buffer) for at, buffer in enumerate(self._take(size, most, whole))]
+        for block in blocks:
+            self.lease(holder, block)
+            self._arriving.add(block)
+            self.arriving += size
+        return blocks
 
-    def _consistently(self, action: Callable[..., None], args: tuple[object, ...]) -> None:
-        try:
-            action(*args)
-        except BaseException:  # Ctrl-C, half way through
-            self._recount()
-            raise
+    def lease(self, holder: object, block: Block) -> None:
+        """The block must be cached, or leased already."""
+        block.leases += 1  # first, so that an interruption cannot leave the count too low
+        self._leases.setdefault(holder, []).append(block)
 
-    def _recount(self) -> None:
-        blocks = self.blocks()
-        self.size = sum(block.size for block in blocks)
-        for file in {block.file for block in blocks}:
-            for block in list(file.blocks.values()):
-                if block not in self._order:
-                    file.blocks.pop(block.index, None)
+    def release(self, holder: object) -> None:
+        """Ends all of a holder's leases."""
+        for block in self._leases.pop(holder, ()):
+            block.leases -= 1
+            self._stop_arriving(block)
+            self._recycle(block)
 
-    def _put_all(self, arrivals: Iterable[tuple[Block, Completion[Block] | None]], holder: object) -> None:
-        for block, flight in arrivals:
-            file = block.file
-            if holder in self._reserved:
-                self._reserved[holder] = max(self._reserved[holder] - block.size, 0)
-            if block.index not in file.blocks and (flight is None or file.flights.get(block.index) is flight):
-                self._order[block] = None
-                self.size += block.size
-                file.blocks[block.index] = block
-        self._make_room(0)
+    def put(self, block: Block) -> None:
+        """Caches a block that has arrived, unless its place is taken. Call `make_room` afterwards."""
+        self._stop_arriving(block)
+        file = block.file
+        if block.serial or block.index in file.blocks:
+            return
+        block.serial = block.used_at = self.tick()
+        block.cached = True
+        self._cached[block.serial] = block
+        self._charge(block, 1)
+        file.blocks[block.index] = block
+        heapq.heappush(self._by_age, (block.used_at, block.serial))
 
-    def _drop(self, file: CachedFile) -> None:
-        self._sort_spent()
-        for block in list(file.blocks.values()):
-            self._remove(block)
+    def remove(self, block: Block) -> None:
+        file = block.file
+        if not block.cached:
+            return
+        file.blocks.pop(block.index, None)
+        block.cached = False
+        del self._cached[block.serial]
+        self._charge(block, -1)
+        self._spent.pop(block, None)
+        self._disposable.pop(block, None)
+        self._recycle(block)
+        if len(self._by_age) > 2 * len(self._cached) + 64:
+            self._sort_by_age()
 
-    def _sort_spent(self) -> None:
-        while self._newly_spent:
-            block, dispose = self._newly_spent.popleft()
-            if block in self._order:
-                (self._disposable if dispose else self._spent)[block] = None
+    def spend(self, block: Block, *, dispose: bool) -> None:
+        """Puts a block first in line for eviction, unless it is read again."""
+        if block.cached:
+            block.state = SPENT
+            (self._disposable if dispose else self._spent)[block] = None
 
-    def _make_room(self, buffers_wanted: int) -> None:
-        self._sort_spent()
-        while buffers_wanted and self._evict_spent(self._disposable):
-            buffers_wanted -= 1
-        room = self.max_bytes - self.reserved
-        while self._order and self.size + self._overhead * len(self._order) > room:
+    def would_have_kept(self, file: CachedFile) -> bool:
+        """Whether this file lost spent blocks so lately that plain LRU would still hold it. It needs no lock."""
+        evicted_then = self._ghosts.get(hash(file.key))
+        return evicted_then is not None and self.evicted - evicted_then + (file.size or 0) < self.max_bytes
+
+    def make_room(self, size: int = 0) -> None:
+        while self._cached and (
+            self._cost() + self.arriving + self.set_aside + size > self.max_bytes or self._too_many()
+        ):
             if not (self._evict_spent(self._disposable) or self._evict_spent(self._spent)):
-                block = self._order.popitem(last=False)[0]
-                self.size -= block.size
-                self._evict(block)
+                self._evict(self._least_recently_used())
+
+    def _take(self, size: int, most: int, whole: bool) -> list[Buffer]:
+        if not self._pool.has_free(size) and address_space.is_below(_ADDRESS_SPACE_TO_LEAVE):
+            self._shrink(self._cost() * 7 // 8)
+        try:
+            return self._pool.take(size, most, whole_blocks=whole)
+        except OSError:
+            self._shrink(self._cost() // 2)
+            self._pool.release_idle()
+        try:
+            return self._pool.take(size, most)
+        except OSError as error:
+            raise MemoryError(f"no memory is left for a block of {size} bytes") from error
+
+    def _shrink(self, max_bytes: int) -> None:
+        self.max_bytes = min(self.max_bytes, max(max_bytes, _SMALLEST_SHRUNK))
+        self.make_room()
+
+    def _least_recently_used(self) -> Block:
+        while True:
+            used_at, serial = self._by_age[0]
+            if (block := self._cached.get(serial)) is None:
+                heapq.heappop(self._by_age)
+            elif block.used_at != used_at:
+                heapq.heapreplace(self._by_age, (block.used_at, serial))
+            else:
+                return block
+
+    def _sort_by_age(self) -> None:
+        self._by_age = sorted((block.used_at, serial) for serial, block in self._cached.items())
 
     def _evict_spent(self, queue: OrderedDict[Block, None]) -> bool:
         while queue:
             block = queue.popitem(last=False)[0]
-            if block.state == SPENT:
+            if block.state == SPENT and block.cached:
                 self._evict(block)
-                self._ghosts[hash(block.file.name)] = self.evicted
+                self._ghosts[hash(block.file.key)] = self.evicted
                 if len(self._ghosts) > _MOST_GHOSTS:
                     self._ghosts.popitem(last=False)
                 return True
@@ -157,13 +198,29 @@ class MemoryTier:
 
     def _evict(self, block: Block) -> None:
         self.evicted += block.size
-        self._remove(block)
+        self.remove(block)
 
-    def _remove(self, block: Block) -> None:
-        if block in self._order:
-            del self._order[block]
-            self.size -= block.size
-        self._spent.pop(block, None)
-        self._disposable.pop(block, None)
-        if block.file.blocks.get(block.index) is block:
-            block.file.blocks.pop(block.index, None)
+    def _stop_arriving(self, block: Block) -> None:
+        if block in self._arriving:
+            self._arriving.remove(block)
+            self.arriving -= block.size
+
+    def _recycle(self, block: Block) -> None:
+        if not block.cached and not block.leases and (buffer := block.buffer):
+            block.buffer = None
+            self._pool.give(buffer)
+
+    def _charge(self, block: Block, sign: int) -> None:
+        """Call it while the block is not among its file's."""
+        self.size += sign * block.size
+        self._buffer_bytes += sign * capacity_for(block.size)
+        self._overhead += sign * (_BLOCK_OVERHEAD + (0 if block.file.blocks else _FILE_OVERHEAD))
+        self._peak_overhead = max(self._peak_overhead, self._overhead)
+
+    def _cost(self) -> int:
+        if self._payload_only:
+            return self.size
+        return self._buffer_bytes + max(self._overhead, self._peak_overhead - _FORGIVEN_OVERHEAD)
+
+    def _too_many(self) -> bool:
+        return not self._payload_only and self._overhead > max(_FORGIVEN_OVERHEAD, self.max_bytes // 4)

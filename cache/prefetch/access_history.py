@@ -2,15 +2,33 @@
 
 import weakref
 
-from warmfs.cache.prefetch.whole_file_policy import PrefetchBudget
+from warmfs.cache.memory.blocks import Block, CachedFile
+from warmfs.cache.prefetch.whole_file_policy import PrefetchBudget, WholeFilePolicy
+from warmfs.core.process import forking
 
 
 class AccessHistory:
-    """Any thread may use it: a race only blurs a guess."""
+    """The engine's lock guards the budget, the policies and `long_reads`. A race on the rest only blurs a guess."""
 
     def __init__(self) -> None:
         self.handles: weakref.WeakSet[object] = weakref.WeakSet()
         self.observations = 0
-        self.purse = PrefetchBudget()
+        self.budget = PrefetchBudget()
         self.scans_go_on = True  # whether the last reader that began at the start of a file used its guesses
-        self.read_through = 0  # how many files in a row, of more than a block, were read on from their start
+        self.files_read_through = 0  # how many in a row, of more than a block, were read on from their start
+        self.after_fork()
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self.long_reads: set[object] = set()  # of several blocks, under way
+        self._policies: weakref.WeakKeyDictionary[CachedFile, WholeFilePolicy] = weakref.WeakKeyDictionary()
+
+    def policy(self, file: CachedFile) -> WholeFilePolicy:
+        return self._policies.get(file) or self._policies.setdefault(file, WholeFilePolicy(self.budget))
+
+    def block_was_read(self, block: Block, guessed: bool) -> None:
+        """Takes the first read of a block."""
+        if self.budget.debt:
+            policy = self._policies.get(block.file) if guessed else None
+            if not (policy and policy.used(block.size)):
+                self.budget.fade(block.size)

@@ -17,7 +17,3 @@ class Hints(Protocol):
         `(offset, size)` ranges that are now worth fetching, most urgent first and none of them given before, such
         that at most `limit` advised bytes lie ahead of the reader.
         """
-
-
-HintSource = Callable[[int, int, Peek], Hints]
-"""Makes one handle's hints from the file's size, the block size and a `Peek`. Runs at the handle's first miss."""

@@ -1,125 +1,129 @@
 """Acts on what the policies advise: starts and cancels one handle's guesses."""
 
-import time
 from collections.abc import Iterable
 
-from warmfs.cache.engine import Engine
-from warmfs.cache.fetch.fetch import CancelToken
-from warmfs.cache.memory.blocks import GUESSED, Block, CachedFile
-from warmfs.cache.prefetch.hints import Hints, HintSource
-from warmfs.cache.prefetch.scan_evictor import ScanEvictor
+from warmfs.cache.fetch import requests
+from warmfs.cache.fetch.services import FetchServices
+from warmfs.cache.memory.blocks import CachedFile
+from warmfs.cache.prefetch.access_history import AccessHistory
+from warmfs.cache.prefetch.hints import Hints
+from warmfs.cache.prefetch.parquet.hints import ParquetHints
 from warmfs.cache.prefetch.streams import Stream, Streams
 from warmfs.cache.prefetch.strides import Strides
 from warmfs.cache.prefetch.whole_file_prefetcher import WholeFilePrefetcher
 from warmfs.cache.spans import LONGEST_RUN, blocks_of, longest_run, run_length
-from warmfs.core.file_info import Source
-
-_BULK_BLOCKS = 4  # a read of more blocks than this is a scan in itself
+from warmfs.cache.task import CancelToken
+from warmfs.core.arithmetic import ceil_div
+from warmfs.core.source import Source
+from warmfs.core.sync.locks import Mutex
 
 
 class Readahead:
     """One handle's guesses. Any thread may call it; while one is inside `observe`, the others go unobserved.
 
     The first policy that explains a read decides: a scan from the start, the file's format, a stream, a stride.
-    A miss that none explains pays rent. With `one_shot` no read will follow, so only rent applies.
+    A miss that none explains counts towards fetching the whole file. With `one_shot` no read will follow, so only
+    that applies.
     """
 
     def __init__(
-        self, engine: Engine, file: CachedFile, origin: Source, mode: str, hints: HintSource | None, one_shot: bool
+        self,
+        services: FetchServices,
+        history: AccessHistory,
+        file: CachedFile,
+        source: Source,
+        mode: str,
+        one_shot: bool,
     ) -> None:
-        self._engine, self._habits, self._file, self._origin = engine, engine.habits, file, origin
-        self._mode = mode if engine.keeps else "off"
-        self._one_shot = one_shot
-        self._streams = Streams(file.block_size)
-        self._strides = Strides(file.block_size)
-        self._trail = ScanEvictor(engine.memory, file)
-        self._hint_source = hints
-        self._hints: Hints | None = None
-        self._buyer: WholeFilePrefetcher | None = None
-        self._tickets: dict[object, CancelToken] = {}  # by the stream or policy that they are for
-        self._turn = [None]
-        self._scanning = False
-        self._run_length = 1  # of the last guess for a stream
-        self._observed_at = self._habits.observations
-        self._crowd = 1.0  # how many handles are taking turns with this one
-        self._habits.handles.add(self)
+        self._services, self._history, self._file, self._source = services, history, file, source
+        self._mode, self._one_shot = mode, one_shot
+        self.scanning = False  # whether a policy explained the last read
+        self._handles_in_turn = 1.0  # how many handles are being read in turn with this one
+        self._observed_at = history.observations
+        self._mutex: Mutex | None = None  # for all that follows; a file of one block needs none of it
+        if file.block_count > 1:
+            self._mutex = Mutex()
+            self._streams = Streams(file.block_size)
+            self._strides = Strides(file.block_size)
+            self._hints: Hints | None = None
+            self._whole_file: WholeFilePrefetcher | None = None
+            self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
+            self._run_length = 1  # of the last guess for a stream
+            history.handles.add(self)
+
+    def share(self) -> int:
+        """This handle's part, in blocks, of the third of the memory that may be on its way."""
+        sharers = max(self._handles_in_turn, len(self._history.long_reads))
+        return int(self._services.table.memory.max_bytes / 3 / sharers) // self._file.block_size
 
     def window_limit(self) -> int:
         """The most blocks that this handle may have on their way."""
-        engine, block_size = self._engine, self._file.block_size
-        share = int(engine.memory.max_bytes / 3 / self._crowd) // block_size
-        return min(share, engine.width * longest_run(block_size))
+        return min(self.share(), self._services.scheduler.width * longest_run(self._file.block_size))
 
     def observe(self, since: int, offset: int, end: int, missed: bool) -> None:
         """Takes a read that missed, or was the first in a block. The reader last sought to `since`."""
-        try:
-            self._turn.pop()
-        except IndexError:
-            return
-        try:
-            self._measure_crowd()
-            stream, window, abandoned = self._streams.observe(since, offset, end, eager=self._habits.scans_go_on)
-            for each in abandoned:
-                self._cancel(each)
-            if missed:  # its guesses were evicted, failed, or were another handle's and got cancelled
-                stream.guessed_to = min(stream.guessed_to, -(-end // self._file.block_size))
-            explained = self._guess(stream, window, offset, end)
-            self._scanning = explained or window > 0
-            if missed and not self._scanning and self._mode == "auto":
-                self._buyer = self._buyer or WholeFilePrefetcher(self._engine, self._file, self._origin)
-                self._buyer.missed(blocks_of(offset, end, self._file.block_size))
-        finally:
-            self._turn.append(None)
+        if self._mutex and self._file.size is not None and self._services.table.shares:
+            self._mutex.run_if_free(self._observe, since, offset, end, missed)
 
-    def first_read(self, block: Block, read_blocks: int) -> None:
-        """Notes a block that nobody had read before, as part of a read of `read_blocks`."""
-        if block.state == GUESSED and self._file.rent:
-            self._file.rent.used(block.size)
-        self._trail.add(block.index, scanning=self._scanning or read_blocks > _BULK_BLOCKS)
+    def close(self) -> bool:
+        """Cancels the guesses, without waiting. Returns whether the handle was scanning, or read to the end."""
+        if not self._mutex:
+            return True
+        self._mutex.post(self._close)
+        return self.scanning
 
-    def leave_no_trail(self) -> None:
-        self._trail.keep = True
+    def _observe(self, since: int, offset: int, end: int, missed: bool) -> None:
+        services, file = self._services, self._file
+        self._count_handles_in_turn()
+        stream, window, abandoned = self._streams.observe(since, offset, end, eager=self._history.scans_go_on)
+        for each in abandoned:
+            self._cancel(each)
+        if missed:  # its guesses were evicted, failed, or were another handle's and got cancelled
+            stream.guessed_to = min(stream.guessed_to, ceil_div(end, file.block_size))
+        self.scanning = self._guess(stream, window, offset, end) or window > 0
+        if missed and not self.scanning and self._mode == "auto":
+            self._whole_file = self._whole_file or WholeFilePrefetcher(services, self._history, file, self._source)
+            services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
 
-    def close(self) -> None:
-        """Takes no lock, so a finaliser may call it."""
-        for ticket in self._tickets.copy().values():
-            ticket.cancelled = True
-        if self._buyer:
-            self._buyer.close()
-        habits, size, block_size = self._habits, self._file.size or 0, self._file.block_size
+    def _close(self) -> None:
+        for token in self._tokens.values():
+            token.cancelled = True
+        if self._whole_file:
+            self._whole_file.close()
+        history, size, block_size = self._history, self._file.size or 0, self._file.block_size
         reached = max((stream.end for stream in self._streams if stream.start == 0), default=0)
         finished = reached > max(size - block_size, 0)
-        if size > block_size and any(self._streams) and not self._one_shot:
+        if any(self._streams) and not self._one_shot and self in history.handles:
             went_on = finished or reached > LONGEST_RUN
-            habits.read_through = habits.read_through + 1 if went_on else 0
+            history.files_read_through = history.files_read_through + 1 if went_on else 0
             if reached > block_size:
-                habits.scans_go_on = went_on
-        self._trail.end(scanning=finished or self._scanning)
-        habits.handles.discard(self)
+                history.scans_go_on = went_on
+        self.scanning |= finished
+        history.handles.discard(self)
 
-    def _measure_crowd(self) -> None:
-        habits = self._habits
-        habits.observations += 1
-        turn_length, self._observed_at = habits.observations - self._observed_at, habits.observations
+    def _count_handles_in_turn(self) -> None:
+        history = self._history
+        history.observations += 1
+        turn_length, self._observed_at = history.observations - self._observed_at, history.observations
         # It falls slowly, because threads read in bursts.
-        self._crowd = max(1.0, min(len(habits.handles), max(turn_length, self._crowd * 0.97)))
+        self._handles_in_turn = max(1.0, min(len(history.handles), max(turn_length, self._handles_in_turn * 0.97)))
 
     def _guess(self, stream: Stream, window: int, offset: int, end: int) -> bool:
-        """Starts what is worth fetching after a read, and says whether a policy other than rent explains it."""
+        """Starts what is worth fetching after a read, and says whether a policy explains it."""
         if self._mode == "off" or self._one_shot or (end == self._file.size and stream.start == 0):
             return False
         automatic = self._mode == "auto"
         if automatic and stream.start and (hinted := self._ask_hints(offset, end)) is not None:
-            self._fetch(hinted, self._hints)
+            self._fetch_ranges(hinted, self._hints)
             return True
         if window:
             self._follow(stream, end, window)
         elif automatic and stream.steps == 1:
             limit = self.window_limit() * self._file.block_size
             usual = min(self._streams.usual_length(), limit)
-            self._fetch([(stream.start, usual)], stream)
+            self._fetch_ranges([(stream.start, usual)], stream)
             walk = self._strides.observe(stream.start, max(usual, end - stream.start), limit)
-            self._fetch(walk, self._strides)
+            self._fetch_ranges(walk, self._strides)
             if not self._strides.walking:
                 self._cancel(self._strides)
             return bool(walk)
@@ -127,39 +131,40 @@ class Readahead:
 
     def _ask_hints(self, offset: int, end: int) -> list[tuple[int, int]] | None:
         file = self._file
-        if self._hints is None and self._hint_source and file.size:
-            self._hints = self._hint_source(file.size, file.block_size, file.peek)
-        return self._hints.advise(offset, end, self.window_limit() * file.block_size) if self._hints else None
+        self._hints = self._hints or ParquetHints(file.size or 0, file.block_size, file.peek)
+        return self._hints.advise(offset, end, self.window_limit() * file.block_size)
 
     def _follow(self, stream: Stream, end: int, window: int) -> None:
-        engine, file = self._engine, self._file
-        size = file.block_size
-        here, last = -(-end // size), -(-(file.size or 0) // size)
-        first = max(here, stream.guessed_to if stream in self._tickets else 0)
-        streams = sum(each.guessed_to > 0 and each in self._tickets for each in self._streams if each is not stream)
-        blocks = min(window // size, self.window_limit() // (streams + 1))
+        services, file = self._services, self._file
+        size, width = file.block_size, services.scheduler.width
+        here, last = ceil_div(end, size), file.block_count
+        first = max(here, stream.guessed_to if stream in self._tokens else 0)
+        others = sum(each.guessed_to > 0 and each in self._tokens for each in self._streams if each is not stream)
+        blocks = min(window // size, self.window_limit() // (others + 1))
         if first >= last or here + blocks < min(first + min(self._run_length, blocks // 2), last):
             return  # as on most reads: the window has no room for another run yet
-        if (speed := engine.link(file.name).speed(engine.width, time.monotonic())).saturated:
+        if (speed := services.link(file.key).speed(width, services.now())).saturated:
             blocks = min(blocks, max(int(2 * speed.pipe()) // size, 2))
-        length = self._run_length = min(run_length(blocks, size, engine.width), max(blocks // 2, 1))
+        length = self._run_length = min(run_length(blocks, size, width), max(blocks // 2, 1))
         stop = min(here + blocks, last)
         if stop < last:
             stop -= (stop - first) % length  # whole runs only, so that requests stay large
         if stop > first:
             stream.guessed_to = stop
-            engine.request(file, self._origin, range(first, stop), length, "guess", self._ticket(stream))
+            self._fetch(range(first, stop), length, stream)
 
-    def _fetch(self, ranges: Iterable[tuple[int, int]], owner: object) -> None:
-        engine, file = self._engine, self._file
+    def _fetch_ranges(self, ranges: Iterable[tuple[int, int]], owner: object) -> None:
+        file, width = self._file, self._services.scheduler.width
         for offset, size in ranges:
             if blocks := blocks_of(offset, min(offset + size, file.size or 0), file.block_size):
-                length = run_length(len(blocks), file.block_size, engine.width)
-                engine.request(file, self._origin, blocks, length, "guess", self._ticket(owner))
+                self._fetch(blocks, run_length(len(blocks), file.block_size, width), owner)
 
-    def _ticket(self, owner: object) -> CancelToken:
-        return self._tickets.get(owner) or self._tickets.setdefault(owner, CancelToken())
+    def _fetch(self, blocks: range, length: int, owner: object) -> None:
+        services, token = self._services, self._tokens.get(owner) or self._tokens.setdefault(owner, CancelToken())
+        services.table.mutex.post(
+            requests.request_blocks, services, self._file, self._source, blocks, length, "guess", token
+        )
 
     def _cancel(self, owner: object) -> None:
-        if ticket := self._tickets.pop(owner, None):
-            ticket.cancelled = True
+        if token := self._tokens.pop(owner, None):
+            token.cancelled = True

@@ -1,7 +1,5 @@
 """Offers up the blocks that a scan has passed, so that it makes room for itself and leaves the hot set alone."""
 
-from collections import deque
-
 from warmfs.cache.memory.blocks import READ, CachedFile
 from warmfs.cache.memory.tier import MemoryTier
 
@@ -9,11 +7,11 @@ _LAG = 16  # blocks kept behind a scan, for a reader that steps back or follows 
 
 
 class ScanEvictor:
-    """The blocks that one handle was the first to read. Any thread or finaliser may call it."""
+    """The blocks that one handle was the first to read. The engine's lock guards it."""
 
     def __init__(self, memory: MemoryTier, file: CachedFile) -> None:
         self._memory, self._file = memory, file
-        self._indexes: deque[int] = deque()
+        self._indexes: list[int] = []
         self._lag = max(2, min(_LAG, memory.max_bytes // 16 // file.block_size))
         self.keep = memory.would_have_kept(file)  # a file that is scanned again and again is hot
 
@@ -26,10 +24,7 @@ class ScanEvictor:
 
     def _trim(self, length: int, scanning: bool) -> None:
         while len(self._indexes) > length:
-            try:
-                index = self._indexes.popleft()
-            except IndexError:
-                return
+            index = self._indexes.pop(0)
             if scanning and not self.keep:
                 self._spend(index)
 
@@ -39,6 +34,5 @@ class ScanEvictor:
             # A file that cannot stay anyway hands its buffers straight on, which spares touching fresh memory.
             # Its start stays for a reader that rewinds, and so does whatever is scanned a second time.
             dispose = (file.size or 0) > budget * 7 // 8 and index >= file.scanned_to and block.end > budget // 16
-            dispose = dispose and not file.disk  # it may still be waiting to be written
             file.scanned_to = max(file.scanned_to, index + 1)
-            self._memory.spend(block, dispose=dispose)
+            self._memory.spend(block, dispose=dispose and not file.tier.is_behind())

@@ -1,6 +1,7 @@
 """When a file's scattered misses make it worth fetching whole. Pure: no I/O, clock or threads.
 
-Bytes bought never exceed half the budget, plus `_REFUND` times the bytes of the blocks that readers asked for.
+The bytes that are fetched this way never exceed half the memory budget, plus `_REFUND` times the bytes of the blocks
+that readers asked for.
 """
 
 from typing import NamedTuple
@@ -8,39 +9,46 @@ from typing import NamedTuple
 from warmfs.cache.fetch.link_estimator import Speed
 
 _FEWEST_MISSES = 4  # three small reads never download a file
-# A purchase runs beside the reads that it is to spare, so it need not wait until the rent equals its price.
-_BUY_AT = 1 / 2
+# The download runs beside the reads that it is to spare, so it starts before the misses have taken as long as it will.
+_START_AT = 1 / 2
 _GO_ON_AT = 1 / 4
 _PROBE_REQUESTS = 4
-_FIRST_LANES = 12
-_EARNED = 4  # bytes that a file may buy for each byte that it missed, when the client's credit is gone
-_REFUND = 16  # bytes of credit that come back for each bought byte that is read
+_FIRST_REQUESTS = 12
+_EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
+_REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
 
 
 class PrefetchBudget:
-    """A client's credit for purchases, which only purchases that pay off restore."""
+    """How much a client has fetched of whole files without reading it. At half of the memory budget, it stops."""
 
     def __init__(self) -> None:
         self.debt = 0
 
+    def repay(self, size: int) -> None:
+        self.debt = max(self.debt - size, 0)
 
-class Order(NamedTuple):
+    def fade(self, size: int) -> None:
+        """Takes `size` other bytes that were read. By the time that they have filled the cache, no debt is left."""
+        self.repay(size // 2)
+
+
+class Plan(NamedTuple):
     requests: int  # how many to start now
     size: int  # of each, in bytes
 
 
 class WholeFilePolicy:
-    """One file's account, across all its handles. A race between threads only blurs it."""
+    """For one file, across all its handles. Not thread-safe."""
 
-    def __init__(self, purse: PrefetchBudget) -> None:
+    def __init__(self, budget: PrefetchBudget) -> None:
         self.misses = 0
         self.under_way = 0  # requests
-        self._purse = purse
+        self._budget = budget
         self._missed_bytes = 0
         self._earned = 0
-        self._debt = 0
+        self._debt = 0  # this file's part of the budget's
         self._probed = False
-        self._lanes = 0  # how many requests may be under way, once the purchase has begun
+        self._most_under_way = 0  # 0 until the download has begun
 
     def missed(self, size: int) -> None:
         """Takes a scattered read that had to fetch `size` bytes."""
@@ -48,48 +56,49 @@ class WholeFilePolicy:
         self._missed_bytes += size
         self._earned += _EARNED * size
 
-    def used(self, size: int) -> None:
-        """Takes the first read of a bought block."""
-        self._refund(_REFUND * size)
-
-    def _refund(self, size: int) -> None:
-        refund = min(size, self._debt)
-        self._debt -= refund
-        self._purse.debt -= refund
+    def used(self, size: int) -> bool:
+        """Takes the first read of a prefetched block. False if this file has no debt left for it to repay."""
+        return self._refund(_REFUND * size) > 0
 
     def started(self, size: int) -> None:
         earned = min(size, self._earned)
         self._earned -= earned
         self._debt += size - earned
-        self._purse.debt += size - earned
+        self._budget.debt += size - earned
         self.under_way += 1
 
     def finished(self, unfetched: int = 0) -> None:
         self._refund(unfetched)
         self.under_way -= 1
-        self._lanes += 2 * bool(self._lanes)
+        self._most_under_way += 2 * bool(self._most_under_way)
 
-    def settle(self) -> None:
-        """The file has been bought. Should it be evicted, the rent starts from nothing."""
-        self.misses = self._missed_bytes = self._earned = self._lanes = 0
+    def complete(self) -> None:
+        """All of the file has been asked for. Should it be evicted, the count of misses starts again."""
+        self.misses = self._missed_bytes = self._earned = self._most_under_way = 0
 
-    def may_buy(self, file_size: int, missing: int, budget: int) -> bool:
-        affordable = missing <= budget // 2 - self._purse.debt + self._earned
-        return self.misses >= _FEWEST_MISSES and file_size <= budget // 2 and affordable
+    def allows(self, file_size: int, missing: int, max_bytes: int) -> bool:
+        within_budget = missing <= max_bytes // 2 - self._budget.debt + self._earned
+        return self.misses >= _FEWEST_MISSES and file_size <= max_bytes // 2 and within_budget
 
-    def order(self, missing: int, speed: Speed, connections: int) -> Order:
-        """What to request now, of a file that `may_buy` allows."""
-        paid = self.misses * speed.latency + self._missed_bytes / speed.single
-        price = speed.latency + missing / speed.total
-        if paid < price * (_GO_ON_AT if self._lanes else _BUY_AT):
-            self._lanes = 0
-            return Order(0, 0)
+    def plan(self, missing: int, speed: Speed, connections: int) -> Plan:
+        """What to request now, of a file that `allows` lets through."""
+        time_on_misses = self.misses * speed.latency + self._missed_bytes / speed.single
+        time_to_download = speed.latency + missing / speed.total
+        if time_on_misses < time_to_download * (_GO_ON_AT if self._most_under_way else _START_AT):
+            self._most_under_way = 0
+            return Plan(0, 0)
         if not speed.probed and not self._probed:
-            # The price is only a hope until several connections have run at once. A slow line shows itself here.
+            # The total rate is an assumption until several connections have run at once, so measure it first.
             self._probed = True
-            return Order(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
-        if not self._lanes and self.under_way > 1:
-            return Order(0, 0)  # the probe is not back; one straggler is not waited for
-        self._lanes = self._lanes or _FIRST_LANES
+            return Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
+        if not self._most_under_way and self.under_way > 1:
+            return Plan(0, 0)  # the measurement is not back; its last request is not waited for
+        self._most_under_way = self._most_under_way or _FIRST_REQUESTS
         size = int(max(min(speed.pipe(), missing) / connections, min(speed.pipe() / 4, 2**20)))
-        return Order(min(self._lanes, connections, int(speed.pipe() // max(size, 1))) - self.under_way, size)
+        return Plan(min(self._most_under_way, connections, int(speed.pipe() // max(size, 1))) - self.under_way, size)
+
+    def _refund(self, size: int) -> int:
+        refund = min(size, self._debt)
+        self._debt -= refund
+        self._budget.repay(refund)
+        return refund

@@ -1,55 +1,114 @@
-"""Locks and slots that a reader never waits on for ever.
-
-The garbage collector can stop any thread anywhere, to run a finaliser that waits for a lock which the reader holds
-(h5py does this). So a reader gives up on whatever shows no progress for STALL_TIMEOUT seconds, and does without it.
-The locks and their order are listed in docs/architecture.md.
-"""
+"""The lock that warmfs uses. docs/architecture.md lists each one, and their order."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
-from warmfs.core.process import forking
+from warmfs.core.process import collector, forking
+from warmfs.core.process.collector import StalledError as StalledError
 
-STALL_TIMEOUT = 1.9  # just under the promised 2 s
-_GLANCE = 0.005  # the wait for a lock that is already known to be stuck
-
-P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class StalledError(Exception):
-    """A lock's holder makes no progress. Never reaches users."""
+Args = TypeVarTuple("Args")
 
 
 class Mutex:
-    """A lock that runs a function, so that Ctrl-C cannot come between taking it and the promise to release it."""
+    """A lock that runs a function, so that a signal handler cannot come between taking it and the promise to release.
 
-    def __init__(self) -> None:
+    Actions must be short, and must not wait. If one is cut short by an exception, `repair` is called under the lock.
+    A forked child gets a free lock, and drops what was posted.
+    """
+
+    def __init__(self, repair: Callable[[], object] | None = None) -> None:
+        self.repair = repair
         self.after_fork()
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()  # for its owner check: releasing it unheld is an error, not a theft
+        self._lock = threading.RLock()  # for its owner check: releasing it unheld is an error, and frees nobody else's
         self._entered = False
-        self._stuck = False
+        self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
 
-    def run(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs `action` under the lock. StalledError if the lock is stuck, or a finaliser came back in for it."""
+    def run(self, action: Callable[[*Args], T], *args: *Args) -> T:
+        """Runs `action` under the lock, after all that was posted.
+
+        StalledError, with nothing done, if the collector has stopped the holder or if this thread is the holder.
+        """
+        try:
+            result: T = self._hold(True, action, args)
+            if self._posted:
+                self._flush()
+            return result
+        except BaseException:
+            self._flush()
+            raise
+
+    def post(self, action: Callable[[*Args], object], *args: *Args) -> None:
+        """Runs `action` now if the lock is free, and else leaves it to the holder. A finaliser may call this.
+
+        The action must be safe to run twice, since it is run again if a signal handler cuts it short.
+        """
+        try:
+            self._posted.append((action, args))
+            self._flush()
+        except BaseException:
+            self._flush()
+            raise
+
+    def apply(self, action: Callable[[*Args], object], *args: *Args) -> None:
+        """Posts `action`, and waits until it has run unless the lock is stalled."""
+        self.post(action, *args)
+        try:
+            self.run(bool)
+        except StalledError:
+            return
+
+    def run_if_free(self, action: Callable[[*Args], object], *args: *Args) -> None:
+        """Runs `action` under the lock, or skips it if the lock is taken."""
+        try:
+            self._hold(False, action, args)
+        finally:
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._posted and self._hold(False, bool, (True,)):
+            pass
+
+    def _hold(self, wait: bool, action: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """The action's result, or None if the lock is taken and `wait` is false."""
         lock = self._lock
         try:
-            if not lock.acquire(timeout=_GLANCE if self._stuck else STALL_TIMEOUT):
-                self._stuck = True
-                raise StalledError
+            if not (lock.acquire(False) or (wait and collector.acquire(lock))):
+                return None
             if self._entered:
-                raise StalledError
+                if wait:
+                    raise StalledError
+                return None
             try:
-                self._entered, self._stuck = True, False
-                return action(*args, **kwargs)
+                self._entered = True
+                while self._posted:
+                    self._run_oldest_post()
+                return action(*args)
+            except BaseException:
+                if self.repair:
+                    self.repair()
+                raise
             finally:
                 self._entered = False
         finally:
-            try:  # noqa: SIM105 (a call to `suppress` is a place where Ctrl-C could land)
+            try:  # noqa: SIM105 (a call to `suppress` is a place where a signal handler could raise)
                 lock.release()
             except RuntimeError:
                 pass
+
+    def _run_oldest_post(self) -> None:
+        action, args = self._posted[0]
+        try:
+            action(*args)
+        except BaseException:
+            if self.repair:
+                self.repair()
+            action(*args)
+            raise
+        finally:
+            self._posted.popleft()

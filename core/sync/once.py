@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Once(Generic[T]):
-    """A value made at first use. Threads share the making unless it stalls, and none takes a lock."""
+    """A value made at first use. Threads share the making."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -24,3 +24,19 @@ class Once(Generic[T]):
         if not self.made:
             self.made.append(self._make())
         return self.made[0]
+
+
+class FirstWins(Generic[T]):
+    """Keeps the first value that any thread offers."""
+
+    __slots__ = ("_box",)
+
+    def __init__(self) -> None:
+        self._box: dict[None, T] = {}
+
+    def offer(self, value: T) -> T:
+        """The value that was first."""
+        return self._box.setdefault(None, value)
+
+    def get(self) -> T | None:
+        return self._box.get(None)

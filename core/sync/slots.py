@@ -1,58 +1,216 @@
-"""A limit on how many of something are in use."""
+"""A limit on how many requests are under way, shared fairly among hosts."""
 
-import queue
-import time
-from collections.abc import Callable
+import contextlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TypeVar, TypeVarTuple
 
 from warmfs.core.process import forking
-from warmfs.core.sync.locks import STALL_TIMEOUT
+from warmfs.core.sync.completion import Completion
+from warmfs.core.sync.locks import Mutex, StalledError
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+MOST_EXTRA_HOSTS = 4
+_MOST_GUESSES = 32  # for one host: enough to fill 10 Gbit/s from an object store; more only contend for the interpreter
+
+
+class Claim(Completion[None]):
+    """A request for one slot. It is done when the slot is granted. An `exempt` claim is granted whatever the limit."""
+
+    __slots__ = ("exempt", "held", "host", "is_guess", "released")
+
+    def __init__(self, host: Hashable, *, is_guess: bool = False, exempt: bool = False) -> None:
+        super().__init__()
+        self.host, self.is_guess, self.exempt = host, is_guess, exempt
+        self.held = self.released = False
+
+
+class _Host:
+    __slots__ = ("demand", "guesses", "held", "held_for_guesses")
+
+    def __init__(self) -> None:
+        self.demand: OrderedDict[Claim, None] = OrderedDict()
+        self.guesses: OrderedDict[Claim, None] = OrderedDict()
+        self.held = self.held_for_guesses = 0
+
+
+class _Caller(threading.local):
+    holds_slot = False
 
 
 class Slots:
-    """A limit on how many of something are in use. Any thread may call it; it holds no lock.
+    """Any thread may call it. Only `acquire`, `hold` and `take` wait.
 
-    `take` returns the function that gives the slot back. With `overdraft`, a taker goes ahead without a slot once
-    no holder has shown progress for STALL_TIMEOUT seconds. A slot that passes down a queue is no progress: each holder
-    may be failing.
+    A free slot goes to the waiting host that holds the fewest, and within a host to demand before guesses. Slow
+    transfers can hold every slot for minutes, so a host that holds none may go past the limit, as may a few more.
     """
 
-    def __init__(self, limit: int, *, overdraft: bool = False) -> None:
-        self._overdraft = overdraft
-        self.resize(limit)
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._mutex = Mutex(self._recount)
+        self.after_fork()
         forking.watch(self)
 
-    def resize(self, limit: int) -> None:
-        """Starts afresh with `limit` slots. Those in use go back to the old set."""
-        free: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(limit):
-            free.put(None)
-        self.limit = limit
-        self.progress_at = time.monotonic()  # holders may set it
-        self._waiting: set[object] = set()
-        self._free = free
-
     def after_fork(self) -> None:
-        self.resize(self.limit)
+        self._caller = _Caller()
+        self._claims: dict[Claim, None] = {}  # waiting or held, oldest first; all below is derived from it
+        self._recount()
+
+    @property
+    def guesses_per_host(self) -> int:
+        return max(1, min(_MOST_GUESSES, self.limit * 3 // 4))
+
+    @property
+    def held(self) -> int:
+        return self._held
+
+    @property
+    def held_by_caller(self) -> bool:
+        """True inside a plugin's request. If the plugin calls warmfs, waiting for a second slot could be for ever."""
+        return self._caller.holds_slot
+
+    def resize(self, limit: int) -> None:
+        self.limit = limit
+        self._mutex.post(self._grant_all)
+
+    def request(self, claim: Claim) -> None:
+        self._mutex.post(self._request, claim)
+
+    def promote(self, claim: Claim, *, exempt: bool) -> None:
+        """Makes a waiting claim demand."""
+        self._mutex.post(self._promote, claim, exempt)
+
+    def release(self, claim: Claim) -> None:
+        """Gives back a slot, or stops waiting for one. It may be called again."""
+        self._mutex.post(self._release, claim)
+
+    def acquire(self, claim: Claim, timeout: float | None = None, waiting: Callable[[], None] | None = None) -> None:
+        """Waits for a slot, but goes ahead without one after `timeout` or a stall. Either way, release the claim."""
+        self.request(claim)
+        with contextlib.suppress(StalledError):
+            claim.wait(timeout, waiting)
+
+    def hold(self, host: Hashable, timeout: float | None, action: Callable[[], T]) -> T:
+        """Runs `action` on this thread, in a slot."""
+        claim = Claim(host, exempt=self.held_by_caller)
+        try:
+            self.acquire(claim, timeout)
+            result = self.as_holder(action)
+            self.release(claim)
+            return result
+        except BaseException:  # not `finally`, in which a signal handler could raise before the release
+            self.release(claim)
+            raise
+
+    def as_holder(self, action: Callable[[*Args], T], *args: *Args) -> T:
+        """Runs `action` for a claim that has been granted."""
+        caller = self._caller
+        outer = caller.holds_slot
+        try:
+            caller.holds_slot = True
+            return action(*args)
+        finally:
+            caller.holds_slot = outer
 
     def take(self, waiting: Callable[[], None] | None = None) -> Callable[[], None]:
-        """Waits for a slot, calling `waiting` now and then meanwhile."""
-        me, queued = object(), self._waiting
+        """Waits for a slot, calling `waiting` now and then meanwhile. Returns the function that gives it back."""
+        claim = Claim(None)
         try:
-            if self._free.empty():
-                queued.add(me)
-            while True:
-                free = self._free
-                try:
-                    free.get(timeout=0.05)
-                except queue.Empty:
-                    if self._overdraft and time.monotonic() - self.progress_at > STALL_TIMEOUT:
-                        return lambda: None
-                    queued.add(me)
-                    if waiting:
-                        waiting()
-                else:
-                    if not queued:
-                        self.progress_at = time.monotonic()
-                    return lambda: free.put(None)
-        finally:
-            queued.discard(me)
+            self.acquire(claim, None, waiting)
+        except BaseException:
+            self.release(claim)
+            raise
+        return lambda: self.release(claim)
+
+    def _request(self, claim: Claim) -> None:
+        if not claim.released and claim not in self._claims:
+            self._claims[claim] = None
+            self._count(claim)
+            if claim.exempt:
+                self._grant(claim)
+        self._grant_all()
+
+    def _promote(self, claim: Claim, exempt: bool) -> None:
+        if claim.held:
+            return
+        if queued := claim in self._claims:
+            self._uncount(claim)
+        claim.is_guess, claim.exempt = False, claim.exempt or exempt
+        if queued:
+            self._count(claim)
+            if claim.exempt:
+                self._grant(claim)
+            self._grant_all()
+
+    def _release(self, claim: Claim) -> None:
+        claim.released = True
+        if claim in self._claims:
+            del self._claims[claim]
+            self._uncount(claim)
+        self._grant_all()
+
+    def _grant_all(self) -> None:
+        while self._waiting and (claim := self._next()):
+            self._grant(claim)
+
+    def _grant(self, claim: Claim) -> None:
+        self._uncount(claim)
+        claim.held = True
+        self._count(claim)
+        if claim.host in self._waiting:
+            self._waiting[claim.host] = self._waiting.pop(claim.host)  # hosts that hold equally many take turns
+        claim.finish()
+
+    def _next(self) -> Claim | None:
+        if self._held >= self.limit + MOST_EXTRA_HOSTS:
+            return None
+        eligible = [host for host in self._waiting.values() if self._may_start(host)]
+        host = min(eligible, key=lambda each: (each.held, not each.demand), default=None)
+        return next(iter(host.demand or host.guesses)) if host else None
+
+    def _may_start(self, host: _Host) -> bool:
+        if not host.held or self._held >= self.limit:
+            return not host.held
+        return bool(host.demand) or (
+            host.held_for_guesses < self.guesses_per_host and self._held_for_guesses < max(1, self.limit * 3 // 4)
+        )
+
+    def _count(self, claim: Claim) -> None:
+        host = self._hosts.get(claim.host) or self._hosts.setdefault(claim.host, _Host())
+        if claim.held:
+            self._add_held(host, claim, 1)
+        else:
+            (host.guesses if claim.is_guess else host.demand)[claim] = None
+            self._waiting[claim.host] = host
+
+    def _uncount(self, claim: Claim) -> None:
+        host = self._hosts[claim.host]
+        if claim.held:
+            self._add_held(host, claim, -1)
+        else:
+            del (host.guesses if claim.is_guess else host.demand)[claim]
+        if not (host.demand or host.guesses):
+            self._waiting.pop(claim.host, None)
+            if not host.held:
+                del self._hosts[claim.host]
+
+    def _add_held(self, host: _Host, claim: Claim, change: int) -> None:
+        host.held += change
+        self._held += change
+        if claim.is_guess:
+            host.held_for_guesses += change
+            self._held_for_guesses += change
+
+    def _recount(self) -> None:
+        self._hosts: dict[Hashable, _Host] = {}
+        self._waiting: dict[Hashable, _Host] = {}
+        self._held = self._held_for_guesses = 0
+        for claim in self._claims:
+            claim.held |= claim.exempt
+            self._count(claim)
+            if claim.held:
+                claim.finish()
+        self._grant_all()

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import uuid
 from collections import deque
-from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from warmfs.core.errors import ResourceExhaustedError
-from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.threads import run_aside
+from warmfs.core.sync.background import Background
+from warmfs.core.sync.slots import Claim
 from warmfs.registry.plugin import FileSystem
-from warmfs.registry.retry import labelled
+from warmfs.registry.retry import current_label, labelled
 
 R = TypeVar("R")
 
@@ -36,9 +35,9 @@ class PartUpload(Generic[R]):
         )
         self._buffer, self._filled = bytearray(), 0
         self._spare: list[bytearray] = []
-        self._under_way: deque[Completion[tuple[R]]] = deque()
+        self._under_way: deque[Background[R]] = deque()
         self._receipts: list[R] = []
-        self._begun = False
+        self._beginning: Background[None] | None = None
 
     def put_whole(self, data: memoryview) -> None:
         raise NotImplementedError
@@ -76,60 +75,60 @@ class PartUpload(Generic[R]):
             self._filled, rest = self._filled + count, rest[count:]
 
     def commit(self) -> None:
-        if not self._begun:
+        if not self._beginning:
             self.put_whole(memoryview(self._buffer))
         else:
             self._send(last=True)
             self._collect(keep=0)
             self.complete(self._receipts)
-        self._buffer, self._begun = bytearray(), False
+        self._buffer, self._beginning = bytearray(), None
 
     def abort(self) -> None:
         self._buffer = bytearray()
-        while self._under_way:  # a part that lands after the abort would stay in the store
-            self._under_way.popleft().wait(None)
-        if self._begun:
-            self._begun = False
+        # A part that lands after the abort would stay in the store, and an upload that is being created too.
+        for work in (self._beginning, *self._under_way):
+            if work:
+                work.cancel()
+                work.wait_through_stalls()
+        self._under_way.clear()
+        if self._beginning:
+            self._beginning = None
             self.discard()
 
     def _send(self, *, last: bool) -> None:
-        if not self._begun:
-            self._begun = True
-            self.begin()
+        context = self._context
+        if not self._beginning:
+            # On another thread, so that Ctrl-C cannot lose the reply that names the upload.
+            self._beginning = Background(labelled(context, self.begin))
+            self._beginning.start()
+            self._beginning.result()
         self._collect(keep=0 if self._in_order else self._most_parts)
-        number, flight = len(self._receipts) + len(self._under_way), Completion[tuple[R]]()
-        data = memoryview(self._buffer)[: self._filled]
-        put = labelled(self._context, functools.partial(self.put_part, number, data, last))
-        task = functools.partial(self._run, put, self._buffer, flight, self._context.uploads.take())
-        run_aside(task)
-        self._under_way.append(flight)
+        number, buffer = len(self._receipts) + len(self._under_way), self._buffer
+        part = Background(labelled(context, functools.partial(self._put, number, buffer, self._filled, last)))
+        slot = Claim(current_label(context).host)
+        part.on_done(functools.partial(context.uploads.release, slot))
+        try:
+            self._under_way.append(part)
+            context.uploads.acquire(slot)
+            part.start()
+        except BaseException:
+            part.cancel()
+            raise
         self._buffer, self._filled = bytearray(), 0
         with contextlib.suppress(IndexError):
             self._buffer = self._spare.pop()
 
-    def _run(
-        self, put: Callable[[], R], buffer: bytearray, flight: Completion[tuple[R]], give_back: Callable[[], None]
-    ) -> None:
-        try:
-            receipt = put()
-            self._spare = (
-                [buffer] if any(not each.done and each is not flight for each in self._under_way.copy()) else []
-            )
-            flight.end((receipt,))
-        except Exception as error:
-            flight.end(error=error)
-        finally:
-            give_back()
-            flight.end()
+    def _put(self, number: int, buffer: bytearray, size: int, last: bool) -> R:
+        receipt = self.put_part(number, memoryview(buffer)[:size], last)
+        others_are_under_way = sum(not each.done for each in self._under_way.copy()) > 1
+        self._spare = [buffer] if others_are_under_way else []  # an idle writer keeps only the part that it fills
+        return receipt
 
     def _collect(self, keep: int) -> None:
         """Takes the receipts that are in, waits until at most `keep` parts are under way, and raises any failure."""
-        for flight in self._under_way:
-            if flight.error:
-                raise flight.error
+        for part in self._under_way:
+            if part.error:
+                raise part.error
         while self._under_way and (len(self._under_way) > keep or self._under_way[0].done):
-            flight = self._under_way[0]
-            flight.wait(None)
-            if flight.value is None:
-                raise flight.error or InterruptedError("the upload of a part was interrupted")
-            self._receipts += self._under_way.popleft().value or ()
+            self._receipts.append(self._under_way[0].result())
+            self._under_way.popleft()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from warmfs.core.errors import Error, FailedPreconditionError, cause_of, kind_of, printable
-from warmfs.core.process import forking
+from warmfs.core.process import forking, signals
 from warmfs.core.sync.once import Once
 from warmfs.registry.options import MASK, Options, specs_of
 from warmfs.registry.plugin import FileSystem
@@ -51,7 +51,7 @@ class PluginHandle:
         while self._plugin.made:
             self._plugin.made.pop().close()
 
-    def explain(self, error: Exception, path: str, uri: str) -> Error:
+    def explain(self, error: BaseException, path: str, uri: str) -> Error:
         """`error` as a warmfs error about `uri`, which is the URI of `path` as it may be shown."""
         cause = raw = cause_of(error)
         if path and not uri.endswith(path):
@@ -73,15 +73,17 @@ class PluginHandle:
                 yield from (text for text in _texts(getattr(self._options, name)) if len(text) >= _SHORTEST_SECRET)
 
     def call(self, action: Callable[[], T], path: str, uri: str) -> T:
-        """Runs `action`, explaining what it raises."""
+        """Runs `action`, explaining what it raises. What a signal handler raised meanwhile is raised unchanged."""
         try:
             return action()
+        except signals.Interrupted as interrupted:
+            explained = interrupted.__cause__ or interrupted
         except Exception as error:
-            explained = self.explain(error, path, uri)
+            explained = signals.raised_by_handler(error) or self.explain(error, path, uri)
         raise explained  # outside the handler, so that the original is not kept as its context
 
 
-def _rebuild(error: Exception, message: str, uri: str) -> Error:
+def _rebuild(error: BaseException, message: str, uri: str) -> Error:
     kind = kind_of(error)
     with contextlib.suppress(TypeError):  # a plugin's own subclass may take other arguments
         return kind(message, filename=uri)

@@ -3,53 +3,71 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from warmfs.core.errors import FileChangedError
-from warmfs.core.file_info import Body, FileInfo, Reason
+from warmfs.core.errors import Error, FileChangedError
+from warmfs.core.file_info import FileInfo
+from warmfs.core.source import Body, FileKey, Reason
 from warmfs.registry.dispatch.plugin_handle import PluginHandle
 from warmfs.registry.dispatch.resuming_body import CHANGED, ResumingBody
 from warmfs.registry.plugin import FileSystem
-from warmfs.registry.retry import Attempts, label_requests
+from warmfs.registry.retry import Attempts, Label, label_requests
 
 T = TypeVar("T")
 
 
 class RemoteFile:
-    """Any thread may call it. All that it raises is a warmfs error naming `uri`, which holds no secret."""
+    """The cache's `Source`. Any thread may call it. Its errors name `uri`, which holds no secret."""
 
-    __slots__ = ("handle", "path", "uri")
+    __slots__ = ("_key", "handle", "path", "uri")
 
     def __init__(self, handle: PluginHandle, path: str) -> None:
         self.handle = handle
         self.path = path
+        self._key: FileKey | None = None
         self.uri = f"{handle.scheme}://" + handle.call(lambda: handle.plugin.redact(path), path, f"{handle.scheme}://")
 
     def __repr__(self) -> str:
         return f"RemoteFile({self.uri!r})"
+
+    @property
+    def key(self) -> FileKey:
+        if self._key is None:
+            site, slash, _ = self.uri.partition("://")[2].partition("/")
+            store = self.explained(lambda: self.handle.id)
+            self._key = FileKey(store, self.path, self.uri, f"{self.handle.scheme}://{site if slash else ''}")
+        return self._key
+
+    @property
+    def stat_key(self) -> tuple[str, str]:
+        return self.handle.scheme, self.path
+
+    @property
+    def credentials(self) -> object:
+        return self.handle.credentials
 
     def explained(self, action: Callable[[], T]) -> T:
         return self.handle.call(action, self.path, self.uri)
 
     def call(self, op: str, action: Callable[[FileSystem], T]) -> T:
         """Runs a plugin operation that passes its own requests through `retry`."""
-        label_requests(self.handle.context, op, self.uri)
+        label_requests(self.handle.context, self._label(op))
         return self.explained(lambda: action(self.handle.plugin))
 
     def stat(self) -> FileInfo:
-        attempts = Attempts(self.handle.context, "stat", self.uri)
+        attempts = Attempts(self.handle.context, self._label("stat"))
         return self.call("stat", lambda plugin: attempts.run(lambda: plugin.stat(self.path)))
 
     def call_from(self, source: "RemoteFile", op: str, action: Callable[[FileSystem], T]) -> T:
         """As `call`, for an operation that has `source` too. Its errors name both."""
-        label_requests(self.handle.context, op, both := f"{source.uri} -> {self.uri}")
+        label_requests(self.handle.context, Label(op, both := f"{source.uri} -> {self.uri}", self.key.host))
         try:
             return source.explained(lambda: action(self.handle.plugin))
-        except OSError as error:
+        except Error as error:
             message = str(error.strerror).replace(self.path, self.uri.partition("://")[2]) if self.path else str(error)
             error.strerror = message if self.uri in message else message.replace(source.uri, both, 1)
             raise
 
     def call_even_if_closed(self, op: str, action: Callable[[], T]) -> T:
-        label_requests(self.handle.context, op, self.uri)
+        label_requests(self.handle.context, self._label(op))
         return self.explained(action)
 
     def scandir(self, prefix: str = "") -> Iterator[tuple[str, FileInfo]]:
@@ -67,16 +85,22 @@ class RemoteFile:
         """The error for each of these paths, of the same store, that stays."""
         try:
             failures = self.call("remove", lambda plugin: list(plugin.remove_many(paths)))
-        except OSError as error:
+        except Error as error:
             return [error]
         return [self.handle.explain(error, path, RemoteFile(self.handle, path).uri) for path, error in failures]
 
-    def fetch(
-        self, offset: int, size: int, known: FileInfo | None, reason: Reason, pulse: Callable[[], None] | None = None
-    ) -> Body:
-        return self.explained(
-            lambda: ResumingBody(self.handle, self.path, self.uri, offset, size, known, reason, pulse)
-        )
+    def body(self, offset: int, size: int, known: FileInfo | None, reason: Reason, queued_at: float) -> Body:
+        return ResumingBody(self.handle, self.key, offset, size, known, reason, queued_at)
+
+    def stat_request(self, queued_at: float) -> Callable[[], FileInfo]:
+        attempts = Attempts(self.handle.context, self._label("stat"), queued_at)
+        return lambda: self.call("stat", lambda plugin: attempts.once(lambda: plugin.stat(self.path)))
 
     def changed(self) -> Exception:
-        return self.handle.explain(FileChangedError(CHANGED), self.path, self.uri)
+        return self.explain(FileChangedError(CHANGED))
+
+    def explain(self, error: BaseException) -> Exception:
+        return self.handle.explain(error, self.path, self.uri)
+
+    def _label(self, op: str) -> Label:
+        return Label(op, self.uri, self.key.host)

@@ -1,7 +1,6 @@
 """Turns a plugin's replies into the exact bytes of one range of one version."""
 
 import contextlib
-import time
 import zlib
 from collections.abc import Callable, Iterable
 
@@ -15,10 +14,12 @@ from warmfs.core.errors import (
     UnavailableError,
     kind_of,
 )
-from warmfs.core.file_info import LARGEST_FILE, FileInfo, Reason, is_unmarked, same_file
+from warmfs.core.file_info import LARGEST_FILE, FileInfo, is_unmarked, same_file
+from warmfs.core.process import signals
+from warmfs.core.source import FileKey, Reason
 from warmfs.registry.dispatch.plugin_handle import PluginHandle
 from warmfs.registry.plugin import FileSystem, Reply
-from warmfs.registry.retry import Attempts
+from warmfs.registry.retry import Attempts, Label
 
 CHANGED = "the file was replaced or removed while it was being read; open it again"
 _SKIP_BUFFER = 2**18
@@ -33,69 +34,55 @@ class ResumingBody:
 
     def __init__(
         self,
-        store: PluginHandle,
-        path: str,
-        uri: str,
+        handle: PluginHandle,
+        key: FileKey,
         offset: int,
         size: int,
         known: FileInfo | None,
         reason: Reason,
-        pulse: Callable[[], None] | None,
+        queued_at: float,
     ) -> None:
         self._tail, offset = -min(offset, 0), max(offset, 0)
         self.position = offset
         self.whole = False
-        self.pulse = pulse
         self.latency = 0.0
         self.streamed = True
-        self._store, self._path, self._uri = store, path, uri
+        self._handle, self._path, self._uri = handle, key.path, key.label
         self.end: int | None = offset + size  # None: to the end of a file of unknown size
         self._known = known
         self.reason = reason
-        self._attempts = Attempts(store.context, "read", uri)
+        self._attempts = Attempts(handle.context, Label("read", key.label, key.host), queued_at)
         self._connection = contextlib.ExitStack()
-        self._give_back: Callable[[], None] | None = None
         self._read: ReadInto | None = None  # of the open reply
         self._reply_start: int | None = None  # where the open or last reply took over
         self._reply_is_whole = False
         self._checksum: int | None = None  # of the bytes so far, when nothing else could show a change
-        self._retried(self._connect)
+
+    def connect(self) -> None:
+        self._handle.call(lambda: self._try(self._connect), self._path, self._uri)
 
     def readinto(self, view: memoryview) -> int:
-        try:
-            return self._retried(self._read_some, view)
-        except Exception as error:
-            explained = self._store.explain(error, self._path, self._uri)
-        raise explained
-
-    def park(self) -> None:
-        self.pulse = None
-        self._release_slot()
+        return self._handle.call(lambda: self._try(self._read_some, view), self._path, self._uri)
 
     def close(self) -> None:
         self._read = None
         try:
-            with contextlib.suppress(Exception):  # the bytes are checked already, or not wanted
-                self._connection.close()
-        finally:
-            self._release_slot()
+            self._connection.close()
+        except Exception as error:  # the bytes are checked already, or not wanted
+            if original := signals.raised_by_handler(error):
+                raise original from None
 
-    def _release_slot(self) -> None:
-        give_back, self._give_back = self._give_back, None
-        if give_back:
-            give_back()
-
-    def _retried(self, step: Callable[..., int], *args: memoryview) -> int:
-        while True:
-            try:
-                return step(*args)
-            except BaseException as error:
-                self.close()
-                if not isinstance(error, Exception):
-                    raise
-                if self._known and issubclass(kind_of(error), NotFoundError | IsDirectoryError | NotDirectoryError):
-                    raise FileChangedError(CHANGED) from None
-                self._attempts.recover(error, self.pulse)
+    def _try(self, step: Callable[..., int], *args: memoryview) -> int:
+        try:
+            return step(*args)
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, Exception):
+                raise
+            signals.pass_on(error)
+            if self._known and issubclass(kind_of(error), NotFoundError | IsDirectoryError | NotDirectoryError):
+                raise FileChangedError(CHANGED) from None
+            self._attempts.fail(error)
 
     def _read_some(self, view: memoryview) -> int:
         while self.end is None or self.position < self.end:
@@ -116,7 +103,7 @@ class ResumingBody:
         return 0
 
     def _received(self, count: int) -> None:
-        self._attempts.recorder.add(("fetched_bytes_total", self._store.scheme, self.reason), count)
+        self._attempts.recorder.add(("fetched_bytes_total", self._handle.scheme, self.reason), count)
         self._attempts.heard()
 
     def _reply_ended(self) -> None:
@@ -128,7 +115,6 @@ class ResumingBody:
             raise UnavailableError(f"the store sent no bytes at offset {self.position}, which is inside the file")
 
     def _connect(self) -> int:
-        self._give_back = self._attempts.take_slot(self.pulse)
         size = max(self.end - self.position if self.end is not None else LARGEST_FILE, 1)
         detail = f" bytes {self.position}+{size}"
         try:
@@ -137,13 +123,13 @@ class ResumingBody:
             self._attempts.count(error, detail)
             raise
         self._attempts.count(None, detail)
-        self.latency = time.monotonic() - self._attempts.began
-        self._attempts.recorder.observe("first_byte_seconds", self._store.scheme, self.latency)
+        self.latency = self._attempts.now() - self._attempts.began
+        self._attempts.recorder.observe("first_byte_seconds", self._handle.scheme, self.latency)
         self._accept(reply)
         return 0
 
     def _ask(self, size: int) -> Reply:
-        plugin, version = self._store.plugin, self._known.version if self._known else None
+        plugin, version = self._handle.plugin, self._known.version if self._known else None
         if self._tail and (reply := self._ask_for_tail(plugin)):
             return reply
         try:
@@ -160,7 +146,8 @@ class ResumingBody:
         except (FileNotFoundError, TimeoutError):
             raise
         except Exception as error:
-            if time.monotonic() - self._attempts.began >= self._store.context.timeout:
+            signals.pass_on(error)
+            if self._attempts.now() - self._attempts.began >= self._handle.context.timeout:
                 raise  # this try has had its time, as when a connection is never accepted
             self._attempts.count(error, " tail")
             return None

@@ -7,13 +7,16 @@ import textwrap
 
 import pytest
 
+from tests.processes.programs import finish, started
 from tests.servers.fake_store import pattern
+from tests.servers.faulty import Fault
 from warmfs.cache.memory.blocks import CachedFile
 
 MIB = 2**20
+reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@reads_proc
 def test_500_handles_grow_the_process_by_at_most_the_budget_plus_100_mib():
     script = """
         from concurrent.futures import ThreadPoolExecutor
@@ -46,8 +49,106 @@ def test_bookkeeping_for_tiny_objects_levels_off(store, make_client):
     for number in range(3000):
         assert client.read(store.put(f"tiny{number}", b"x")) == b"x"
     gc.collect()
-    assert sum(isinstance(each, CachedFile) and "tiny" in each.name.path for each in gc.get_objects()) <= 310
+    assert sum(isinstance(each, CachedFile) and "tiny" in each.key.path for each in gc.get_objects()) <= 310
     store.stats.clear()
     client.stat("fake://tiny2999")
     client.stat("fake://tiny2800")
     assert store.stats == ["tiny2800"]
+
+
+MEASURING = """
+        import resource
+        from tests.servers.fake_store import FakeStore
+
+        MIB = 2**20
+
+        def mib(name):
+            return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name)) // 1024
+"""
+
+
+def growth(program, **values):
+    """What a program prints, which is by how many MiB it grew."""
+    with started(MEASURING + program, **values) as process:
+        return int(finish(process, 55))
+
+
+@reads_proc
+@pytest.mark.parametrize("small", [100_000, 3000])
+def test_large_files_that_replace_small_ones_reuse_their_memory(small):
+    program = """
+        store, large = FakeStore(), DATA * 8
+        client = store.client(max_bytes="128MiB", readahead="off", stat_max_entries=10)
+        uris = [store.put(f"small{number}", memoryview(large)[:small]) for number in range(128 * MIB // (small + 2000))]
+        idle = mib("VmRSS")
+        client.prefetch(uris)
+        client.prefetch(store.put(f"large{number}", large) for number in range(12))
+        print(mib("VmHWM") - idle)
+    """
+    assert growth(program, small=small) <= 128 + 70
+
+
+@reads_proc
+def test_blocks_that_arrive_behind_a_stalled_request_stay_within_the_budget():
+    program = """
+        store, data, dice, never = FakeStore(), DATA * 16, random.Random(0), threading.Event()
+        store.before_read = lambda *request: dice.random() < 0.05 and never.wait(0.3)
+        client, idle = store.client(max_bytes="64MiB"), mib("VmRSS")
+        client.prefetch(store.put(f"f{number}", data) for number in range(32))
+        assert store.bytes_asked < 1.2 * 32 * len(data)
+        print(mib("VmHWM") - idle)
+    """
+    assert growth(program) <= 164
+
+
+@reads_proc
+@pytest.mark.parametrize("scheme", ["fake", "file"])
+def test_idle_handles_with_the_cache_off_keep_little(scheme, tmp_path):
+    (tmp_path / "f").write_bytes(pattern(MIB))
+    program = """
+        store = FakeStore()
+        client, idle = store.client(max_bytes=0), mib("VmRSS")
+        uri = store.put("f", DATA) if scheme == "fake" else path
+        files = [client.open(uri) for _ in range(3000)]
+        assert all(file.read(9) == DATA[:9] for file in files)
+        print(mib("VmHWM") - idle)
+    """
+    assert growth(program, scheme=scheme, path=str(tmp_path / "f")) <= 70
+
+
+def test_stat_results_count_against_the_budget(store, simulated_client):
+    client, name = simulated_client(max_bytes="8MiB", stat_max_age="1h"), "n" * 10_000
+    client.read(store.put("f", pattern(7 * MIB)))
+    for number in range(3000):
+        client.stat(store.put(f"{name}{number}", b""))
+    assert client.metrics().value("cached_bytes") <= 6 * MIB
+    store.stats.clear()
+    for number in (2999, 1500, 0):
+        client.stat(f"fake://{name}{number}")
+    assert store.stats == [f"{name}0"]
+
+
+def test_handles_on_a_server_without_ranges_keep_few_connections(faulty, make_client):
+    faulty.always(Fault(ignore_range=True))
+    client, data = make_client(block_size=1024, max_bytes="64KiB"), pattern(70_000)
+    files = [client.open(faulty.put(f"f{number}", data)) for number in range(300)]
+    assert all(file.read(9) == data[:9] for file in files)
+    assert faulty.wait_for_open(128)
+    assert files[0].read() == data[9:]
+
+
+@reads_proc
+@pytest.mark.parametrize("limit_first", [True, False])
+def test_a_limit_on_address_space_gives_a_smaller_cache_and_right_bytes(limit_first):
+    program = """
+        store, data = FakeStore(), DATA * 32
+        client = None if limit_first else store.client(max_bytes="2GiB")
+        resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + 1024) * MIB,) * 2)
+        client = client or store.client(max_bytes="2GiB")
+        store.before_read = lambda *request: threading.Event().wait(0.005)
+        client.prefetch(uris := [store.put(f"f{number}", data) for number in range(20)])
+        assert client.read(uris[0]) == data
+        bytes(256 * MIB)  # the program still has room
+        print(client.metrics().value("cached_bytes") // MIB)
+    """
+    assert 16 <= growth(program, limit_first=limit_first) <= 512

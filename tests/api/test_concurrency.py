@@ -104,7 +104,7 @@ def test_registering_and_configuring_during_a_read_leave_it_working(store, clien
     gate.wait_for()
     other = FakeStore()
     client.register("fake", other.plugin(), replace=True)
-    client.configure(block_size=300, max_bytes="8KiB", max_connections=1, stat_max_entries=1)
+    client.configure(block_size=300, max_bytes="8KiB", max_connections=2, stat_max_entries=1)
     assert client.read(other.put("f", b"other")) == b"other"
     client.unregister("fake")
     gate.open()

@@ -1,5 +1,7 @@
 """Reads end, and stay cheap, when the file, the cache or the options change under an open handle."""
 
+import errno
+
 import pytest
 
 import warmfs
@@ -56,11 +58,11 @@ def test_small_reads_from_a_store_without_ranges_do_not_each_download_the_file(m
 
 
 def test_room_is_given_back_when_no_buffer_can_be_had(store, make_client, monkeypatch):
-    def refuse(pool, most):
-        raise MemoryError
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
     client = store.client(make_client, block_size=BLOCK, readahead="off")
-    monkeypatch.setattr("warmfs.cache.memory.buffers.BufferPool.take", refuse)
+    monkeypatch.setattr("mmap.mmap", refuse)
     with pytest.raises(MemoryError):
         client.read(store.put("f", DATA), 0, 1)
     assert client.metrics().value("inflight_bytes") == 0

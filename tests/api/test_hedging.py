@@ -1,11 +1,12 @@
 import pytest
 
 import warmfs
-from tests.servers.fake_store import WAIT, FakeStore, pattern
+from tests.servers.fake_store import FakeStore, pattern
 
 BLOCK = 1024
 DATA = pattern(64 * BLOCK)
 LATE = 40 * BLOCK
+STALL = 10  # seconds
 
 
 @pytest.fixture
@@ -14,15 +15,19 @@ def store():
 
 
 @pytest.fixture
-def client(store, make_client, monkeypatch):
-    """Has made enough requests to have earned hedges. Only a hedge can get it past a stall."""
-    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", 2 * WAIT)
-    client = store.client(make_client, block_size=BLOCK, readahead="off", stat_max_age="1h")
+def client(store, simulated_client):
+    """Has made enough requests to have earned hedges."""
+    client = simulated_client(block_size=BLOCK, readahead="off", stat_max_age="1h")
     uri = store.put("f", DATA)
     for offset in range(0, LATE, BLOCK):
         client.read(uri, offset, 1)
     store.reads.clear()
     return client
+
+
+@pytest.fixture
+def stall(store):
+    return lambda: store.elapse(STALL)
 
 
 def in_turn(*hooks):
@@ -36,46 +41,53 @@ def hedged_bytes(client):
 
 
 @pytest.mark.parametrize("stalls", [1, 2])
-def test_a_stalled_request_is_sent_again(store, client, gate, stalls):
-    store.before_read = in_turn(*[gate] * stalls)
+def test_a_stalled_request_is_sent_again(store, client, simulation, stall, stalls):
+    store.before_read = in_turn(*[stall] * stalls)
     assert client.read("fake://f", LATE, BLOCK) == DATA[LATE : LATE + BLOCK]
-    assert set(store.reads) == {("f", LATE, BLOCK)}
-    assert hedged_bytes(client) >= BLOCK
+    assert store.reads == [("f", LATE, BLOCK)] * (1 + stalls)
+    assert (hedged_bytes(client), simulation.now() < STALL) == (BLOCK, True)
 
 
-def test_the_first_request_for_a_file_is_hedged_too(store, client, gate):
-    store.before_read = in_turn(gate)
+def test_the_first_request_for_a_file_is_hedged_too(store, client, stall):
+    store.before_read = in_turn(stall)
     assert client.read(store.put("new", DATA[:100])) == DATA[:100]
-    assert hedged_bytes(client) >= 100
+    assert hedged_bytes(client) == 100
 
 
-def test_a_body_that_stalls_is_hedged_from_where_it_stopped(store, client, gate):
-    stall = in_turn(gate)
-    store.before_piece = lambda path, offset: offset == LATE + 2 * BLOCK and stall()
+def test_a_body_that_stalls_is_hedged_from_where_it_stopped(store, client, stall):
+    stall_once = in_turn(stall)
+    store.before_piece = lambda path, offset: offset == LATE + 2 * BLOCK and stall_once()
     assert client.read("fake://f", LATE, 4 * BLOCK) == DATA[LATE : LATE + 4 * BLOCK]
     assert store.reads[-1] == ("f", LATE + 2 * BLOCK, 2 * BLOCK)
 
 
-def test_a_hedge_that_fails_does_not_fail_the_read(store, client, gate):
+def test_a_hedge_that_fails_does_not_fail_the_read(store, client, stall):
     def refuse():
-        gate.open()
         raise PermissionError(13, "refused")
 
-    store.before_read = in_turn(gate, refuse)
+    store.before_read = in_turn(stall, refuse, refuse)
     assert client.read("fake://f", LATE, BLOCK) == DATA[LATE : LATE + BLOCK]
+    assert len(store.reads) == 3
 
 
-def test_a_hedge_never_brings_bytes_of_another_version(store, client, gate):
+def test_a_hedge_never_brings_bytes_of_another_version(store, client, stall):
     def replace_and_stall():
-        store.put("f", pattern(len(DATA), seed=1))
-        gate()
+        store.put("f", pattern(len(DATA), seed=1))  # this request has the old bytes already
+        stall()
 
     with client.open("fake://f") as file:
         file.read(1)
-        store.before_read = in_turn(replace_and_stall, lambda: None, gate.open)
-        try:
-            data = file.pread(LATE, BLOCK)
-        except warmfs.FileChangedError:
-            data = None
-    assert data in (None, DATA[LATE : LATE + BLOCK])
-    assert hedged_bytes(client) == 0
+        store.before_read = in_turn(replace_and_stall)
+        assert file.pread(LATE, BLOCK) == DATA[LATE : LATE + BLOCK]
+        assert (len(store.reads), hedged_bytes(client)) == (3, 0)
+        with pytest.raises(warmfs.FileChangedError):
+            file.pread(LATE + BLOCK, 1)
+
+
+def test_a_request_that_is_being_retried_is_not_hedged(store, client, stall):
+    def reset():
+        raise ConnectionResetError
+
+    store.before_read = in_turn(reset, stall)
+    assert client.read("fake://f", LATE, BLOCK) == DATA[LATE : LATE + BLOCK]
+    assert len(store.reads) == 2

@@ -1,3 +1,4 @@
+import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,20 +6,18 @@ import pytest
 
 import warmfs
 from tests.servers.fake_store import WAIT, pattern
-from warmfs.cache.engine import Engine
-from warmfs.cache.fetch.link_estimator import LinkEstimator, Speed
+from tests.servers.simulation import client_on, threads_with_clock
 
 BLOCK = 2**18
 DATA = pattern(64 * BLOCK)
 
 
 @pytest.fixture
-def client(store, make_client, monkeypatch):
-    monkeypatch.setattr(LinkEstimator, "hedge_delay", lambda *_: None)  # these tests count requests
-    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", WAIT)
-    client = store.client(make_client, max_bytes="512MiB", stat_max_age="1h")
-    client.stat(store.put("f", DATA))
-    return client
+def client(store):
+    make_client = functools.partial(client_on, threads_with_clock(lambda: 0))  # no request is ever late, or hedged
+    with store.client(make_client, max_bytes="512MiB") as client:
+        client.stat(store.put("f", DATA))
+        yield client
 
 
 def pieces(ranges):
@@ -39,19 +38,12 @@ def test_far_ranges_are_fetched_at_once(store, client):
     assert sorted(store.reads) == [("f", offset, BLOCK) for offset, _ in sorted(ranges)]
 
 
-def test_ranges_that_share_one_round_trip_do_not_buy_the_file(store, client, monkeypatch):
-    monkeypatch.setattr(LinkEstimator, "speed", lambda *_: Speed(0.03, 90e6, 125e6, saturated=True, probed=True))
-    ranges = [(index * BLOCK, 100) for index in range(3, 64, 6)]
-    awaited = {offset: threading.Event() for offset, _ in ranges}
-    store.before_read = lambda path, offset, size: offset in awaited and awaited[offset].wait(WAIT)
-    wait = Engine.wait
-
-    def release_then_wait(engine, flight, ticket):
-        awaited[flight.index * BLOCK].set()
-        return wait(engine, flight, ticket)
-
-    monkeypatch.setattr(Engine, "wait", release_then_wait)
+def test_ranges_that_share_one_round_trip_do_not_fetch_the_whole_file(store, simulation, simulated_client):
+    client, ranges = simulated_client(), [(index * BLOCK, 100) for index in range(3, 64, 6)]
+    client.stat(store.put("f", DATA))
+    store.before_read = lambda path, offset, size: store.elapse(offset / len(DATA) / 50)  # they arrive in order
     assert client.read_ranges("fake://f", ranges) == pieces(ranges)
+    simulation.settle()
     assert store.bytes_asked == len(ranges) * BLOCK
 
 

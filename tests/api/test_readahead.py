@@ -1,56 +1,26 @@
 import random
-import threading
 
 import pytest
 
-from tests.servers.fake_store import WAIT, pattern
-from warmfs.cache.fetch.link_estimator import LinkEstimator, Speed
-from warmfs.cache.fetch.range_fetch import RangeFetch
-from warmfs.cache.fetch.scheduler import Scheduler
+from tests.servers.fake_store import pattern
+from tests.servers.simulation import Simulation
 
 MIB = 2**20
 BLOCK = MIB // 4
 DATA = pattern(32 * MIB)
+STALL = 5  # seconds
 SCATTERED = [index * BLOCK for index in (90, 20, 120, 55, 8, 101, 37, 73)]
 
 
-@pytest.fixture(autouse=True)
-def steady_link(monkeypatch):
-    """Decisions must not depend on how fast this machine happens to be."""
-    monkeypatch.setattr(LinkEstimator, "speed", lambda *_: Speed(0.03, 90e6, 1250e6, saturated=False, probed=True))
-    monkeypatch.setattr(LinkEstimator, "hedge_delay", lambda *_: None)
-    monkeypatch.setattr("warmfs.cache.engine.STALL_TIMEOUT", WAIT)
-
-
-@pytest.fixture(autouse=True)
-def settle(monkeypatch):
-    """`settle()` returns once no fetch is queued or under way."""
-    changed, pending, submit = threading.Condition(), [], Scheduler.submit
-
-    def counted(workers, task, *, urgent):
-        def run():
-            try:
-                task()
-            finally:
-                with changed:
-                    pending.pop()
-                    changed.notify_all()
-
-        pending.append(None)
-        return submit(workers, run, urgent=urgent)
-
-    def wait():
-        with changed:
-            assert changed.wait_for(lambda: not pending, WAIT)
-
-    monkeypatch.setattr(Scheduler, "submit", counted)
-    return wait
+@pytest.fixture
+def settle(simulation):
+    return simulation.settle
 
 
 @pytest.fixture
-def connect(store, make_client):
+def connect(store, simulated_client):
     store.put("f", DATA)
-    return lambda **options: store.client(make_client, **{"max_bytes": 512 * MIB, **options})
+    return lambda **options: simulated_client(**{"max_bytes": 512 * MIB, **options})
 
 
 def fetched(client, **labels):
@@ -86,7 +56,7 @@ def test_a_small_read_does_not_download_a_file_after_others_were_read_through(st
         assert store.bytes_asked == BLOCK or number == 0  # the first may still be taken for one of the series
 
 
-def test_scattered_reads_buy_the_file_once(store, connect, settle):
+def test_scattered_reads_fetch_the_whole_file_once(store, connect, settle):
     client = connect()
     with client.open("fake://f") as file:
         for offset in SCATTERED:
@@ -99,13 +69,12 @@ def test_scattered_reads_buy_the_file_once(store, connect, settle):
 
 
 @pytest.mark.parametrize("size", [8 * MIB, 32 * MIB])
-def test_a_purchase_for_many_single_reads_outlives_the_read_that_began_it(store, connect, settle, gate, size):
+def test_a_whole_file_for_many_single_reads_outlives_the_read_that_began_it(store, connect, settle, size):
     client, uri = connect(), store.put("g", DATA[:size])
     offsets = [index * BLOCK for index in (31, 0, 19, 7, 25)]
     for offset in offsets:
-        store.before_read = lambda path, at, size, wanted=offset: (at, size) == (wanted, BLOCK) or gate()
+        store.before_read = lambda path, at, size, wanted=offset: (at, size) == (wanted, BLOCK) or store.elapse(1)
         client.read(uri, offset, 100)
-    gate.open()
     settle()
     assert client.metrics().value("cached_bytes") == size
 
@@ -140,52 +109,48 @@ def test_a_scan_with_readahead_off_is_all_demand(store, connect, settle):
 
 
 @pytest.fixture
-def scanning(store, connect, gate):
+def scanning(store, connect, simulation):
     """A handle with one guess held at the store, more in the queue, and a connection free for demand."""
     client = connect(max_connections=2)
-    store.before_read = lambda path, offset, size: offset == BLOCK and gate()
+    store.before_read = lambda path, offset, size: offset == BLOCK and store.elapse(STALL)
     with client.open("fake://f") as file:
         file.read(BLOCK)
-        gate.wait_for()
+        simulation.run_for(0.01)
         assert len(store.reads) == 2
         yield file
 
 
-def test_guesses_that_are_left_alone_are_all_sent(store, scanning, gate, settle):
-    gate.open()
+def test_guesses_that_are_left_alone_are_all_sent(store, scanning, settle):
     settle()
     assert len(store.reads) > 2
 
 
-def test_demand_goes_before_queued_guesses(store, scanning, gate):
+def test_demand_goes_before_queued_guesses(store, scanning):
     offset = BLOCK + store.reads[1][2]  # the start of the first queued guess
     assert scanning.pread(offset, 100) == DATA[offset : offset + 100]
     assert [at for _, at, _ in store.reads] == [0, BLOCK, offset]
 
 
-def test_closing_cancels_guesses(store, scanning, gate, settle):
+def test_closing_cancels_guesses(store, scanning, settle):
     scanning.close()
-    gate.open()
     settle()
     assert len(store.reads) == 2
 
 
-def test_seeking_away_cancels_guesses(store, scanning, gate, settle):
+def test_seeking_away_cancels_guesses(store, scanning, settle):
     scanning.seek(100 * BLOCK)
     assert scanning.read(100) == DATA[100 * BLOCK :][:100]
-    gate.open()
     settle()
     assert [at for _, at, _ in store.reads] == [0, BLOCK, 100 * BLOCK]
 
 
-def test_a_scan_does_not_go_block_by_block_through_guesses_that_another_handle_gave_up(store, connect, gate, settle):
+def test_a_scan_does_not_go_block_by_block_through_guesses_that_another_handle_gave_up(store, connect, settle):
     client = connect()
     with client.open("fake://f") as file:
         with client.open("fake://f") as other:
-            store.before_read = lambda path, offset, size: offset > 8 * BLOCK and gate()
+            store.before_read = lambda path, offset, size: offset > 8 * BLOCK and store.elapse(STALL)
             other.read(4 * BLOCK)
             data = file.read(6 * BLOCK)
-        gate.open()
         settle()
         store.reads.clear()
         assert data + b"".join(iter(lambda: file.read(BLOCK), b"")) == DATA
@@ -213,23 +178,32 @@ def test_a_long_scan_leaves_the_hot_set_cached(store, connect, settle, read, siz
     assert store.reads == []
 
 
-def test_a_request_that_ends_while_the_next_is_being_planned_makes_the_purchase_skip_nothing(
-    store, connect, settle, monkeypatch
-):
-    claim, planning = RangeFetch.claim, []
-
-    def interrupted(run, index):
-        part = claim(run, index)
-        if run.reason == "guess" and not planning and (buyer := file._version.feed._readahead._buyer):
-            planning.append(None)
-            buyer._go_on()  # as a worker does when its request ends
-        return part
-
-    monkeypatch.setattr(RangeFetch, "claim", interrupted)
+@pytest.mark.parametrize("simulation", map(Simulation, range(5)))
+def test_a_whole_file_is_fetched_with_no_block_skipped_in_whatever_order_its_requests_end(connect, settle):
     client = connect()
     with client.open("fake://f") as file:
-        for offset in SCATTERED[:4]:
+        for offset in SCATTERED[:5]:
             file.pread(offset, 100)
         settle()
-    assert planning
     assert client.metrics().value("cached_bytes") == len(DATA)
+
+
+@pytest.mark.parametrize("evict", ["by reading", "invalidate"])
+def test_whole_files_that_were_never_read_do_not_stop_later_ones_for_ever(store, connect, settle, evict):
+    client, data = connect(max_bytes=80 * MIB), DATA
+
+    def is_fetched_whole(name):
+        store.reads.clear()
+        with client.open(store.put(name, data)) as file:
+            for offset in SCATTERED[:5]:
+                file.pread(offset, 100)
+                settle()
+        return store.bytes_asked == len(data)
+
+    assert [is_fetched_whole(name) for name in "ab"] == [True, False]
+    if evict == "invalidate":
+        client.invalidate()
+    else:
+        for name in "xyz":
+            client.read(store.put(name, data))
+    assert is_fetched_whole("c")

@@ -1,10 +1,12 @@
 """One handle reads one version, and what is cached is fresh within `stat_max_age`."""
 
+import functools
+
 import pytest
 
 import warmfs
 from tests.servers.fake_store import FakeStore, pattern
-from warmfs.cache.stat_cache import StatCache
+from tests.servers.simulation import client_on, threads_with_clock
 
 BLOCK = 1024
 OLD, NEW = pattern(300 * BLOCK, 1), pattern(300 * BLOCK, 2)
@@ -17,10 +19,10 @@ def now():
 
 
 @pytest.fixture
-def client(store, make_client, now):
-    client = store.client(make_client, block_size=BLOCK, readahead="off", retries=2)
-    client._runtime.stats = StatCache(100, client._runtime.recorder, lambda: now[0])
-    return client
+def client(store, now):
+    make_client = functools.partial(client_on, threads_with_clock(lambda: now[0]))
+    with store.client(make_client, block_size=BLOCK, readahead="off", retries=2) as client:
+        yield client
 
 
 def test_a_replaced_file_is_never_blended_and_reopens_new(store, client):

@@ -4,9 +4,9 @@ import multiprocessing
 import random
 
 from warmfs.cache.disk.tier import DiskTier
-from warmfs.cache.memory.blocks import Block, CachedFile, FileKey
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
+from warmfs.core.source import FileKey
 
 BLOCK = 2**16
 INFO = FileInfo(size=2**30, version="1", mtime=1.5)
@@ -21,8 +21,26 @@ def content(path, index, size=BLOCK):
     return random.Random(f"{path} {index}").randbytes(size)
 
 
-def block(path, index, size=BLOCK):
-    return Block(CachedFile(name(path), INFO, size), index, content(path, index, size), size)
+class Loan:
+    """A block that has left memory, and so is lost unless it is pinned."""
+
+    def __init__(self, path, index, size=BLOCK):
+        self.index, self.size, self.data = index, size, content(path, index, size)
+        self.cached = self.pinned = False
+
+    def pin(self):
+        self.pinned = True
+
+    def unpin(self):
+        self.pinned = False
+
+    def read(self, action):
+        if self.cached or self.pinned:
+            action(memoryview(self.data))
+
+
+def claims(file, index):
+    return bool(file.claim(range(index, index + 1)))
 
 
 class Disk(DiskTier):
@@ -37,7 +55,7 @@ class Disk(DiskTier):
         file = self.open(path, info, size)
         file.remember()
         for index in indexes:
-            file.save(block(path, index, size))
+            file.save(Loan(path, index, size))
         assert self.flush(10)
 
     def get(self, path, index, info=INFO, size=BLOCK):

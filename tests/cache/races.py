@@ -42,9 +42,9 @@ def watch_waiters(monkeypatch):
     """Gives a function that returns once so many more callers have joined a flight."""
     joined, wait = threading.Semaphore(0), Completion.wait
 
-    def noting_wait(flight, seconds):
+    def noting_wait(completion, *arguments, **keywords):
         joined.release()
-        return wait(flight, seconds)
+        return wait(completion, *arguments, **keywords)
 
     def await_waiters(count):
         assert all(joined.acquire(timeout=TIMEOUT) for _ in range(count))

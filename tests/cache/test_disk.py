@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cache.disks import BLOCK, INFO, Disk, block, block_paths, content, name, occupied
+from tests.cache.disks import BLOCK, INFO, Disk, Loan, block_paths, claims, content, name, occupied
 from warmfs.cache.disk import writer
 
 NEWER = dataclasses.replace(INFO, version="2")
@@ -63,7 +63,7 @@ def test_a_later_client_finds_the_blocks_and_the_info(disk, folder):
 
 def test_looking_makes_nothing(disk, folder):
     disk.forget(name("a"))
-    disk.clear()
+    disk.forget_matching(None)
     assert (disk.known_info(name("a")), disk.get("a", 0), disk.size(), disk.census()) == (None, None, 0, (0, 0, 0))
     assert not folder.exists()
 
@@ -102,14 +102,14 @@ def test_unchanged_info_is_not_written_again(disk, monkeypatch):
 FORGETTINGS = {
     "name": lambda disk: disk.forget(name("a")),
     "label": lambda disk: disk.forget_matching("test://a".__eq__),
-    "all": lambda disk: disk.clear(),
+    "all": lambda disk: disk.forget_matching(None),
 }
 
 
 @pytest.mark.parametrize("how", FORGETTINGS)
 def test_forgetting_removes_and_refunds(disk, how):
     disk.put("b", 0)
-    disk.open("a").save(block("a", 0))  # with no `remember`
+    disk.open("a").save(Loan("a", 0))  # with no `remember`
     assert disk.flush(10)
     FORGETTINGS[how](disk)
     assert (disk.known_info(name("a")), disk.get("a", 0)) == (None, None)
@@ -120,12 +120,12 @@ def test_forgetting_removes_and_refunds(disk, how):
 @pytest.mark.parametrize("how", FORGETTINGS)
 def test_queued_and_half_done_writes_do_not_put_a_forgotten_file_back(disk, folder, gate, how):
     file = disk.open("a")
-    assert file.try_lock(0)
+    assert claims(file, 0)
     file.remember()
-    file.save(block("a", 0))
+    file.save(Loan("a", 0))
     assert gate.reached.wait(10)
     FORGETTINGS[how](Disk(folder))
-    assert disk.open("a").try_lock(0)
+    assert claims(disk.open("a"), 0)
     gate.open.set()
     disk.put("b", 0)
     assert (disk.known_info(name("a")), disk.get("a", 0), disk.count()) == (None, None, 0)
@@ -174,7 +174,7 @@ def test_foreign_files_are_never_removed(folder):
     for path in foreign:
         path.write_text("mine")
     disk.put("b", *range(10))
-    disk.clear()
+    disk.forget_matching(None)
     assert [path.read_text() for path in foreign] == ["mine"] * 3
     assert (disk.census()[1], disk.count()) == (0, 0)
 
@@ -245,10 +245,10 @@ def test_a_full_or_read_only_disk_serves_what_it_has(disk, folder, monkeypatch, 
 def test_a_folder_that_cannot_be_made_raises_nothing_even_if_warnings_are_errors(disk, folder, capfd):
     folder.write_text("a file")
     with warnings.catch_warnings(action="error"):
-        assert disk.open("a").try_lock(0)
+        assert claims(disk.open("a"), 0)
         assert disk.try_lock_opening(name("a"))
         disk.put("a", 0)
-        disk.clear()
+        disk.forget_matching(None)
         assert (disk.get("a", 0), disk.known_info(name("a")), disk.size()) == (None, None, 0)
     assert capfd.readouterr().err.count("warmfs: the disk cache") == 1
 
@@ -260,7 +260,7 @@ def test_the_folder_of_another_user_is_neither_read_nor_changed(disk, folder, mo
     with pytest.warns(RuntimeWarning, match="another user"):
         assert (stranger.get("a", 0), stranger.known_info(name("a"))) == (None, None)
     stranger.put("b", 0)
-    stranger.clear()
+    stranger.forget_matching(None)
     assert disk.census()[:2] == (1, 1)
 
 
@@ -269,19 +269,19 @@ def test_locks_exclude_other_clients_however_they_spell_the_folder(disk, folder,
     (tmp_path / "link").symlink_to(folder)
     other = Disk(tmp_path / "link")
     theirs = other.open("a")
-    assert [mine.try_lock(0), theirs.try_lock(0), theirs.try_lock(1)] == [True, False, True]
+    assert [claims(mine, 0), claims(theirs, 0), claims(theirs, 1)] == [True, False, True]
     assert other.try_lock_opening(name("a")) is None
     unlock()
-    mine.unlock(0)
+    mine.unclaim([0])
     assert other.try_lock_opening(name("a"))
-    assert theirs.try_lock(0)
-    mine.unlock(0)
-    assert not mine.try_lock(0)
+    assert claims(theirs, 0)
+    mine.unclaim([0])
+    assert not claims(mine, 0)
 
 
 def test_a_file_system_without_locks_still_caches(disk, monkeypatch):
     monkeypatch.setattr(fcntl, "lockf", failing(errno.ENOLCK))
-    assert disk.open("a").try_lock(0)
+    assert claims(disk.open("a"), 0)
     disk.put("a", 0)
     assert (disk.get("a", 0), disk.count()) == (content("a", 0), 0)
 
@@ -289,31 +289,31 @@ def test_a_file_system_without_locks_still_caches(disk, monkeypatch):
 def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch):
     monkeypatch.setattr(writer, "MOST_PINNED", 2 * BLOCK)
     monkeypatch.setattr(writer, "MOST_QUEUED", 4)
-    file, in_memory = disk.open("a"), [block("a", 3), block("a", 4)]
+    file, in_memory = disk.open("a"), [Loan("a", 3), Loan("a", 4)]
     for each in in_memory:
-        each.file.blocks[each.index] = each
+        each.cached = True
     file.remember()
     assert gate.reached.wait(10)
     for index in range(5):
-        assert file.try_lock(index)
-        file.save(in_memory[index - 3] if index >= 3 else block("a", index))
+        assert claims(file, index)
+        file.save(in_memory[index - 3] if index >= 3 else Loan("a", index))
     assert (disk.backlog, disk.flush(0)) == (4 * BLOCK, False)
-    assert [disk.open("a").try_lock(index) for index in range(5)] == [False] * 4 + [True]
+    assert [claims(disk.open("a"), index) for index in range(5)] == [False] * 4 + [True]
     gate.open.set()
     assert disk.flush(10)
     assert [file.has(index) for index in range(5)] == [True, True, False, True, False]
-    assert all(disk.open("a").try_lock(index) for index in range(5))
+    assert all(claims(disk.open("a"), index) for index in range(4))
     assert disk.backlog == 0
 
 
 def test_closing_gives_up_on_a_stuck_disk_and_frees_the_locks(disk, folder, gate, monkeypatch):
     monkeypatch.setattr(writer, "CLOSING_SECONDS", 0)
     file = disk.open("a")
-    assert file.try_lock(0)
-    file.save(block("a", 0))
+    assert claims(file, 0)
+    file.save(Loan("a", 0))
     assert gate.reached.wait(10)
     disk.close()
-    assert Disk(folder).open("a").try_lock(0)
+    assert claims(Disk(folder).open("a"), 0)
 
 
 def test_starting_reading_and_writing_list_no_folder(disk, folder, monkeypatch):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cache.disks import BLOCK, FORK, Disk, block, content, name, occupied, run
+from tests.cache.disks import BLOCK, FORK, Disk, Loan, claims, content, name, occupied, run
 from warmfs.cache.disk import scan
 from warmfs.cache.disk.ledger import LEDGER_BYTE
 from warmfs.cache.disk.locks import open_lock_file
@@ -35,7 +35,7 @@ def test_eight_writers_stay_within_the_cap(tmp_path, size):
     writers = [FORK.Process(target=write, args=(number,), daemon=True) for number in range(8)]
     for writer in writers:
         writer.start()
-    lock_file = open_lock_file(str(tmp_path / "warmfs-v1/lock"))
+    lock_file = open_lock_file(str(tmp_path / "warmfs-v1/lock"), "test")
     while alive := [writer for writer in writers if writer.is_alive()]:
         if unlock := lock_file.try_lock(LEDGER_BYTE):  # a walk during an eviction would add up two moments
             samples.append(size_now(tmp_path))
@@ -66,11 +66,11 @@ def test_a_killed_writer_leaves_no_lock_and_nothing_uncounted(tmp_path, module, 
     def die():
         setattr(module, step, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         file = disk.open("a")
-        assert file.try_lock(4)
+        assert claims(file, 4)
         disk.put("a", 4)
 
     assert run(die) == -signal.SIGKILL
-    assert disk.open("a").try_lock(4)
+    assert claims(disk.open("a"), 4)
     assert disk.get("a", 4) is None
     assert disk.census()[2] <= disk.size()
     disk.put("a", *range(4, 20))
@@ -80,18 +80,18 @@ def test_a_killed_writer_leaves_no_lock_and_nothing_uncounted(tmp_path, module, 
 
 def test_a_lock_excludes_a_child_even_after_another_client_is_gone(tmp_path):
     file = Disk(tmp_path).open("a")
-    assert file.try_lock(0)
+    assert claims(file, 0)
     other = Disk(tmp_path)
     other.put("b", 0)
     other.close()
     del other
 
     def look(expected):
-        file.unlock(0)  # the parent's to release
-        assert file.try_lock(0) is expected
+        file.unclaim([0])  # the parent's to release
+        assert claims(file, 0) is expected
 
     assert run(look, False) == 0
-    file.unlock(0)
+    file.unclaim([0])
     assert run(look, True) == 0
 
 
@@ -111,7 +111,7 @@ def test_a_child_forked_in_the_middle_of_a_write_starts_afresh(tmp_path, monkeyp
         disk.put("b", 0)
 
     monkeypatch.setattr(os, "ftruncate", held)
-    disk.open("a").save(block("a", 0))
+    disk.open("a").save(Loan("a", 0))
     assert reached.wait(10)
     assert run(child) == 0
     assert disk.flush(10)
@@ -120,7 +120,7 @@ def test_a_child_forked_in_the_middle_of_a_write_starts_afresh(tmp_path, monkeyp
 
 
 def save_and_leave(folder):
-    file, blocks = Disk(folder).open("a"), [block("a", index) for index in range(20)]
+    file, blocks = Disk(folder).open("a"), [Loan("a", index) for index in range(20)]
     for each in blocks:
         file.save(each)
 

@@ -1,6 +1,5 @@
 """ExpiringCache, and the stat cache on top of it."""
 
-import threading
 from collections import OrderedDict
 
 import pytest
@@ -11,7 +10,6 @@ from tests.cache.races import TIMEOUT, Gate, start, watch_waiters
 from warmfs import FileInfo, InvalidArgumentError
 from warmfs.cache import ExpiringCache
 from warmfs.cache.stat_cache import StatCache
-from warmfs.core.metrics import Recorder
 
 
 def test_an_entry_exactly_max_age_old_is_a_hit():
@@ -97,19 +95,17 @@ def test_a_change_beats_a_compute_under_way(change, left, later_caller):
 
 
 @CHANGES
-def test_a_change_beats_a_compute_that_began_while_it_waited_for_the_lock(monkeypatch, change, left):
-    cache, gate, began = ExpiringCache(60), Gate(), []
-    apply = cache._state.change
-
-    def late_apply(action):
-        if threading.current_thread() is threading.main_thread():
-            began.extend([start(cache.lookup_or_compute, "k", gate), gate.next_call()])
-        apply(action)
-
-    monkeypatch.setattr(cache._state, "change", late_apply)
-    getattr(cache, change[0])(*change[1:])
-    began[1].set_result("old")
-    assert (began[0].result(TIMEOUT), cache.lookup("k")) == ("old", left)
+def test_a_change_beats_a_compute_that_began_while_it_waited_for_the_lock(change, left):
+    gate, clock, next_tick = Gate(), Gate(), []
+    cache = ExpiringCache(60, clock=lambda: next_tick.pop()() if next_tick else 0)
+    cache.insert("k", "expired")
+    next_tick.append(clock)
+    old, in_the_lock = start(cache.lookup_or_compute, "k", gate), clock.next_call()
+    changing = start(getattr(cache, change[0]), *change[1:])
+    in_the_lock.set_result(61)
+    changing.result(TIMEOUT)
+    gate.next_call().set_result("old")
+    assert (old.result(TIMEOUT), cache.lookup("k")) == ("old", left)
 
 
 STEPS = st.tuples(st.sampled_from(["insert", "lookup", "compute", "delete", "tick"]), st.integers(0, 3))
@@ -145,16 +141,13 @@ KEY, OLD, NEW = ("store", "path"), FileInfo(size=1, version="1"), FileInfo(size=
 
 @pytest.mark.parametrize(("credentials", "age", "expected"), [("me", 5, OLD), ("me", 6, NEW), ("you", 0, NEW)])
 def test_a_stat_serves_its_own_credentials_within_its_age(credentials, age, expected):
-    now = 0
-    stats = StatCache(10, Recorder(), lambda: now)
-    stats.info(KEY, "me", 5, lambda: OLD)
-    now = age
-    assert stats.info(KEY, credentials, 5, lambda: NEW) == expected
+    stats = StatCache(10, 2**20)
+    stats.put(KEY, "me", OLD, 0, 5)
+    assert (stats.get(KEY, credentials, 5, age) or NEW) == expected
 
 
-def test_a_stat_dropped_while_it_is_asked_stays_dropped():
-    stats, gate = StatCache(10, Recorder()), Gate()
-    old, reply = start(stats.info, KEY, "me", 60, gate), gate.next_call()
-    stats.delete_matching(KEY.__eq__)
-    reply.set_result(OLD)
-    assert (old.result(TIMEOUT), stats.info(KEY, "me", 60, lambda: NEW)) == (OLD, NEW)
+def test_an_answer_to_an_earlier_question_does_not_replace_a_later_one():
+    stats = StatCache(10, 2**20)
+    stats.put(KEY, "me", NEW, 2, 5)
+    stats.put(KEY, "me", OLD, 1, 5)
+    assert stats.get(KEY, "me", 5, 3) == NEW

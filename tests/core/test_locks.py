@@ -1,63 +1,77 @@
-"""Locks and slots that nobody waits on for ever."""
+"""The lock, and its one way out."""
 
+import gc
 import threading
 
 import pytest
 
 from tests.cache.races import TIMEOUT, Gate, start
-from warmfs.core.sync import locks
+from warmfs.core.process import collector
 from warmfs.core.sync.locks import Mutex, StalledError
-from warmfs.core.sync.slots import Slots
 
 
-@pytest.fixture(autouse=True)
-def little_patience(monkeypatch):
-    monkeypatch.setattr(locks, "STALL_TIMEOUT", 0.01)
+class Garbage:
+    def __init__(self, finaliser):
+        self.finaliser, self.cycle = finaliser, self
+
+    def __del__(self):
+        self.finaliser()
 
 
-def test_a_stuck_lock_is_given_up_and_works_again_once_free():
-    guard, gate = Mutex(), Gate()
-    holder, reply = start(guard.run, gate), gate.next_call()
-    for _ in range(2):
-        with pytest.raises(StalledError):
-            guard.run(int)
-    reply.set_result(1)
-    assert (holder.result(TIMEOUT), guard.run(int, "2")) == (1, 2)
+def collect(finaliser):
+    Garbage(finaliser)
+    return gc.collect()
+
+
+def test_a_lock_whose_holder_the_collector_stopped_is_given_up_and_works_again_once_free():
+    mutex, gate, applied = Mutex(), Gate(), []
+    holder, reply = start(mutex.run, collect, gate), gate.next_call()
+    with pytest.raises(StalledError):
+        mutex.run(int)
+    mutex.apply(applied.append, 1)
+    assert (collector.is_stalled(), applied) == (True, [])
+    reply.set_result(None)
+    holder.result(TIMEOUT)
+    assert (mutex.run(list, applied), collector.is_stalled()) == ([1], False)
+
+
+def test_a_holder_that_is_only_slow_is_waited_for():
+    lock, looks = threading.Lock(), []
+
+    def release_after_three_looks():
+        looks.append(gc.collect())  # collections that end are no stall
+        if len(looks) == 4:
+            lock.release()
+
+    lock.acquire()
+    assert collector.acquire(lock, give_up=release_after_three_looks)
 
 
 def test_coming_back_in_is_refused_and_the_lock_stays_held():
-    guard = Mutex()
+    mutex, ran = Mutex(), []
 
     def come_back():
         with pytest.raises(StalledError):
-            guard.run(int)
-        return start(guard.run, int).exception(TIMEOUT)
+            mutex.run(int)
+        mutex.post(ran.append, "by the holder")
+        start(mutex.post, ran.append, "by another").result(TIMEOUT)
+        start(mutex.run_if_free, ran.append, "skipped").result(TIMEOUT)
+        return ran.copy()
 
-    assert isinstance(guard.run(come_back), StalledError)
+    assert mutex.run(come_back) == []
+    assert ran == ["by the holder", "by another"]
 
 
-def test_ctrl_c_releases_the_lock():
-    def interrupted():
-        raise KeyboardInterrupt
+@pytest.mark.parametrize(("how", "steps"), [("run", ["cut", "repaired"]), ("post", ["cut", "repaired", "done"])])
+def test_ctrl_c_repairs_finishes_what_was_posted_and_releases_the_lock(how, steps):
+    log = []
 
-    guard = Mutex()
+    def interrupted_once():
+        log.append("done" if log else "cut")
+        if log == ["cut"]:
+            raise KeyboardInterrupt
+
+    mutex = Mutex(lambda: log.append("repaired"))
     with pytest.raises(KeyboardInterrupt):
-        guard.run(interrupted)
-    assert start(guard.run, int, "2").result(TIMEOUT) == 2
-
-
-def test_a_taker_waits_until_a_slot_is_given_back():
-    slots, waiting = Slots(1), threading.Event()
-    give_back = slots.take()
-    taker = start(slots.take, waiting.set)
-    assert waiting.wait(TIMEOUT)
-    assert not taker.done()
-    give_back()
-    assert callable(taker.result(TIMEOUT))
-
-
-def test_an_overdraft_passes_stalled_holders_and_adds_no_slot():
-    slots = Slots(1, overdraft=True)
-    slots.take()
-    start(slots.take).result(TIMEOUT)()
-    assert slots._free.empty()
+        getattr(mutex, how)(interrupted_once)
+    assert start(mutex.run, log.copy).result(TIMEOUT)[: len(steps)] == steps

@@ -24,23 +24,23 @@ def client(make_client, fake_s3):
 
 
 def test_an_abort_is_sent_only_after_the_parts_in_flight(client, fake_s3, gate, monkeypatch):
-    wait, aborting, landed = Completion.wait, threading.current_thread(), []
+    wait, aborting, landed = Completion.wait_through_stalls, threading.current_thread(), []
 
     def answer(request):
         if request.call == "UploadPart":
             gate()
         landed.append(request.call)
 
-    def open_gate_and_wait(flight, seconds):
+    def open_gate_and_wait(completion, *arguments, **keywords):
         if threading.current_thread() is aborting:
             gate.open()
-        return wait(flight, seconds)
+        return wait(completion, *arguments, **keywords)
 
     fake_s3.answer = answer
     file = client.open("s3://b/f", "wb")
     file.write(LARGE)
     gate.wait_for()
-    monkeypatch.setattr(Completion, "wait", open_gate_and_wait)
+    monkeypatch.setattr(Completion, "wait_through_stalls", open_gate_and_wait)
     file.__exit__(KeyError, KeyError(), None)
     assert landed == ["Begin", "UploadPart", "Abort"]
 
@@ -109,7 +109,7 @@ def test_a_completion_that_sends_spaces_may_outlast_the_timeout(make_client, fau
 
 def test_many_parts_in_one_call_take_bounded_memory(client, gate, monkeypatch):
     sent, data = [], bytes(200 * MIB)  # its pages are never written, so it costs no memory itself
-    take, asked = Slots.take, collections.Counter()
+    acquire, asked = Slots.acquire, collections.Counter()
 
     def put_part(upload, number, part, last):
         gate()  # a slow store: no part lands until the writer has to wait
@@ -120,9 +120,9 @@ def test_many_parts_in_one_call_take_bounded_memory(client, gate, monkeypatch):
         asked[slots] += 1
         if asked[slots] > slots.limit:
             gate.open()
-        return take(slots, *arguments)
+        return acquire(slots, *arguments)
 
-    monkeypatch.setattr(Slots, "take", open_gate_if_full)
+    monkeypatch.setattr(Slots, "acquire", open_gate_if_full)
     monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.Upload.put_part", put_part)
     monkeypatch.setattr("warmfs.fs_plugins.s3.uploads.Upload.complete", lambda upload, receipts: None)
     with client.open("s3://b/f", "wb") as file:

@@ -21,7 +21,7 @@ from hypothesis.stateful import (
 
 import warmfs
 from tests.servers.fake_store import pattern
-from warmfs.cache.stat_cache import StatCache
+from tests.servers.simulation import client_on, threads_with_clock
 from warmfs.fs_plugins import memory
 
 BLOCK, MAX_AGE = 1024, 5
@@ -105,10 +105,16 @@ class ClientModel(RuleBasedStateMachine):
 
     def connect(self):
         disk = {"cache_dir": self.cache_dir, "disk_max_bytes": "512KiB"}
-        client = warmfs.Client(block_size=BLOCK, stat_max_age=MAX_AGE, max_connections=4, **disk, **self.options)
+        client = client_on(
+            threads_with_clock(lambda: self.now),
+            block_size=BLOCK,
+            stat_max_age=MAX_AGE,
+            max_connections=4,
+            **disk,
+            **self.options,
+        )
         self.client = self.cleanup.enter_context(client)
         client.register("store", self.plugin)
-        client._runtime.stats = StatCache(100, client._runtime.recorder, lambda: self.now)
         self.forget(NAMES)
 
     @property

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import warmfs
 from warmfs.cache.disk import layout
-from warmfs.cache.memory.blocks import FileKey
 from warmfs.core.redaction import shown_uri
+from warmfs.core.source import FileKey
 from warmfs.core.uri import is_below, split_uri
 from warmfs.fs_plugins._transport.replies import parse_content_range
 from warmfs.registry.options.values import value_type

@@ -38,11 +38,6 @@ def fork(action):
 
 def join(*children):
     assert [os.waitpid(child, 0)[1] for child in children] == [0] * len(children)
-
-def set_patience(seconds):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("warmfs") and hasattr(module, "STALL_TIMEOUT"):
-            module.STALL_TIMEOUT = seconds
 """
 
 

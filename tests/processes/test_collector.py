@@ -5,6 +5,7 @@ import io
 import pytest
 
 from tests.processes.programs import DATA, run
+from tests.servers.faulty import Fault
 
 
 def test_h5py_objects_in_cycles_do_not_hang_a_read(faulty):
@@ -17,7 +18,6 @@ def test_h5py_objects_in_cycles_do_not_hang_a_read(faulty):
 
         client = warmfs.Client(block_size="16KiB")
         client.stat(url)
-        set_patience(0.05)
         gc.freeze()  # keeps each collection short
         gc.set_threshold(1, 1, 1)
         with h5py.File(client.open(url)) as file:
@@ -41,7 +41,6 @@ def test_handles_may_be_finalised_inside_any_of_the_locks(ranges):
 
         store = FakeStore(ranges=ranges, versions=ranges)
         client, url = store.client(block_size=BLOCK), store.put("f", DATA)
-        set_patience(60)
         gc.disable()
         gc.freeze()
         entered, enter = [], Mutex.run
@@ -64,64 +63,75 @@ def test_handles_may_be_finalised_inside_any_of_the_locks(ranges):
     assert run(program, ranges=ranges) == "True"
 
 
-def test_a_reader_takes_over_a_whole_run_within_two_seconds_when_all_other_threads_are_frozen(faulty):
-    program = """
-        client = warmfs.Client(block_size=BLOCK, readahead="off", max_connections=1)
-        main, frozen = threading.get_ident(), threading.Event()
-        file = client.open(url)
+STOP_THIS_THREAD = """
+        class Garbage:
+            def __del__(self):
+                stopped.set()
+                with held_by_the_reader:
+                    pass
+
+        def stop_this_thread():
+            garbage = Garbage()
+            garbage.cycle = garbage
+            del garbage
+            gc.collect()
+
+        gc.disable()
+        held_by_the_reader, stopped = threading.Lock(), threading.Event()
+"""
+
+
+@pytest.mark.parametrize("call", ["file.read(4 * BLOCK)", "client.open(other).read()", "client.read(other)"])
+def test_a_reader_reads_for_itself_while_the_only_fetch_is_stopped_and_shares_again_afterwards(call):
+    program = f"""{STOP_THIS_THREAD}
+        from tests.servers.fake_store import FakeStore
+
+        store, main, own_reads = FakeStore(), threading.get_ident(), []
+        client = store.client(block_size=BLOCK, readahead="off", max_connections=1)
+        file, other = client.open(store.put("f", DATA)), store.put("g", DATA[BLOCK : 5 * BLOCK])
         file.read(BLOCK)
-
-        from warmfs.cache.fetch.fetch import Fetch
-        from warmfs.cache.fetch.range_fetch import RangeFetch
-        from warmfs.core.sync import locks
-
-        receive, perform, takeovers = RangeFetch._receive, Fetch.perform, []
-
-        def freeze(run, *arguments):  # with the only thread, slot and connection
-            if threading.get_ident() != main:
-                frozen.set()
-                threading.Event().wait()
-            receive(run, *arguments)
-
-        def note(job):
-            if threading.get_ident() == main:
-                takeovers.append(len(job.flights))
-            perform(job)
-
-        RangeFetch._receive, Fetch.perform = freeze, note
-        assert locks.STALL_TIMEOUT < 2
-        set_patience(0.3)
-        assert file.read(4 * BLOCK) == DATA[BLOCK : 5 * BLOCK] and frozen.is_set()
-        print(takeovers)
+        store.before_read = lambda *request: (
+            own_reads.append(request) if threading.get_ident() == main else stopped.is_set() or stop_this_thread()
+        )
+        with held_by_the_reader:
+            assert {call} == DATA[BLOCK : 5 * BLOCK] and stopped.is_set()
+            client.prefetch([other])
+            assert client.stat(other).size == 4 * BLOCK
+        print(own_reads[0][2] // BLOCK)
+        while not gc.collect() and warmfs.core.process.collector.is_stalled():
+            time.sleep(0.001)
+        own_reads.clear()
+        assert file.pread(9 * BLOCK, 9) == DATA[9 * BLOCK :][:9] and not own_reads
     """
-    assert run(program, url=faulty.put("f", DATA)) == "[4]"
+    assert run(program) == "4"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_reader_finishes_wherever_the_other_threads_freeze(faulty, seed):
-    program = """
-        from warmfs.cache.fetch.scheduler import Scheduler
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_reader_finishes_wherever_the_collector_stops_another_thread(faulty, tmp_path, seed, ranges):
+    faulty.always(Fault(ignore_range=not ranges))
+    program = f"""{STOP_THIS_THREAD}
+        import _thread
 
-        client, dice, frozen = warmfs.Client(block_size=BLOCK, max_connections=4), random.Random(seed), []
-        client.stat(url)
-        client.invalidate()
-        set_patience(0.05)
-        work = Scheduler._work
+        start_new_thread, steps = _thread.start_new_thread, iter(range(random.Random(seed).randrange(1, 4000)))
 
-        def freeze_somewhere(workers, *arguments):
-            steps = iter(range(dice.randrange(1, 500)))
+        def stop_somewhere(frame, event, argument):
+            if next(steps, None) is None and not stopped.is_set():
+                stop_this_thread()
 
-            def step(frame, event, argument):
-                if next(steps, None) is None:
-                    frozen.append(frame)
-                    threading.Event().wait()
+        def start_profiled(action, arguments):
+            return start_new_thread(lambda: sys.setprofile(stop_somewhere) or action(*arguments), ())
 
-            sys.setprofile(step)
-            work(workers, *arguments)
-
-        Scheduler._work = freeze_somewhere
-        with client.open(url) as file:
-            assert b"".join(iter(lambda: file.read(50_000), b"")) == DATA
-        print(bool(frozen))
+        with warmfs.Client() as client:
+            client.stat(url)  # imports the plugin
+        _thread.start_new_thread = start_profiled
+        client = warmfs.Client(block_size=BLOCK, max_connections=4, cache_dir=folder if seed % 2 else None)
+        with held_by_the_reader:
+            while not stopped.is_set():
+                client.invalidate()
+                with client.open(url) as file:
+                    assert b"".join(iter(lambda: file.read(50_000), b"")) == DATA
+            assert client.read(url) == DATA
+        print(client.read(url) == DATA)
     """
-    assert run(program, url=faulty.put("f", DATA), seed=seed) == "True"
+    assert run(program, url=faulty.put("f", DATA), seed=seed, ranges=ranges, folder=str(tmp_path)) == "True"

@@ -39,7 +39,6 @@ def test_an_exit_handler_can_read(faulty, earlier):
 
         @atexit.register
         def last():
-            set_patience(60)
             warmfs.prefetch([url, other])
             print(warmfs.open(url).read() == DATA, warmfs.read(other))
 
@@ -58,7 +57,6 @@ def test_a_finaliser_can_read_after_the_threads_are_gone(faulty):
         client = warmfs.Client()
         file, last = client.open(url), Last()
         file.pread(0, 1)
-        set_patience(60)
         last.cycle = last
         gc.collect()
         del last
@@ -90,37 +88,41 @@ def test_ctrl_c_stops_a_wait_for_a_silent_store_and_leaves_the_client_working(fa
         finish(process)
 
 
-def test_readers_that_waited_on_an_interrupted_one_fetch_for_themselves():
+@pytest.mark.parametrize("cacheable", [True, False])
+def test_readers_that_waited_with_an_interrupted_one_still_get_their_bytes(cacheable):
     program = """
         from tests.servers.fake_store import FakeStore
         from warmfs.core.sync.completion import Completion
 
         store, waiting, got, threads = FakeStore(), threading.Semaphore(0), [], []
-        file = store.client(block_size=BLOCK, readahead="off").open(store.put("f", DATA))
+        client = warmfs.Client(block_size=BLOCK, readahead="off")
+        client.register("fake", type("Plugin", (store.plugin(),), {"cacheable": cacheable}))
+        file = client.open(store.put("f", DATA))
         file.read(1)
-        stuck, wait = threading.Event(), Completion.wait
+        interrupted, wait = threading.Event(), Completion.wait
 
-        def watched(flight, seconds):
-            waiting.release()
-            return wait(flight, seconds)
+        def watched(completion, *arguments, **keywords):
+            if threading.current_thread() in threads:
+                waiting.release()
+            return wait(completion, *arguments, **keywords)
 
-        def fetch(*request):
-            if threading.current_thread() is threading.main_thread():  # it has taken the fetch over
-                set_patience(60)
-                Completion.wait, store.before_read = watched, lambda *request: None
-                threads.extend(background(lambda: got.append(file.pread(9 * BLOCK, 9))) for _ in range(3))
-                for _ in threads:
-                    waiting.acquire()
-                raise KeyboardInterrupt
-            stuck.wait()
+        def first_request(*request):
+            Completion.wait, store.before_read = watched, lambda *request: None
+            threads.extend(threading.Thread(target=lambda: got.append(file.pread(9 * BLOCK, 9))) for _ in range(3))
+            for thread in threads:
+                thread.start()
+                waiting.acquire()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupted.wait()
 
-        store.before_read = fetch
-        set_patience(0.2)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        store.before_read = first_request
         try:
             file.pread(9 * BLOCK, 9)
         except KeyboardInterrupt:
+            interrupted.set()
             for thread in threads:
                 thread.join()
         print(got == [DATA[9 * BLOCK :][:9]] * 3)
     """
-    assert run(program) == "True"
+    assert run(program, cacheable=cacheable) == "True"

@@ -25,7 +25,6 @@ def test_four_children_use_the_client_and_handle_of_a_thread_that_is_mid_fetch(m
         client = {client}
         client.configure(block_size=BLOCK, readahead="off")
         client.configure("https", ca_bundle=ca_bundle)
-        set_patience(60)  # so that a wait for a thread that is gone shows
         file, got = client.open(url), []
         assert file.read(10) == DATA[:10]
         reader = background(lambda: got.append(file.pread(BLOCK, 2 * BLOCK)))
@@ -59,7 +58,6 @@ def test_children_forked_among_busy_threads_get_right_bytes(faulty, scheme):
         client = warmfs.Client(block_size=BLOCK, max_bytes=8 * BLOCK, stat_max_age=0.01)
         client.configure("s3", endpoint_url=origin)
         file, stop = client.open(url), threading.Event()
-        set_patience(60)
         sys.setswitchinterval(1e-5)
 
         def step(dice):
@@ -92,14 +90,13 @@ def test_a_child_has_the_use_of_every_lock_and_slot_that_a_thread_held(faulty):
         client = warmfs.Client(block_size=BLOCK, max_connections=1, readahead="off")
         file, runtime, held = client.open(url), client._runtime, threading.Semaphore(0)
         file.read(1)
-        set_patience(60)
 
         def hold(*_):
             held.release()
             threading.Event().wait()
 
         holders = [each.run for each in gc.get_objects() if isinstance(each, Mutex)]
-        for holder in [*holders, runtime.change, lambda hold: hold(runtime.connections.take())]:
+        for holder in [lambda hold: hold(runtime.connections.take()), runtime.change, *holders]:
             background(holder, hold)
             held.acquire()
 

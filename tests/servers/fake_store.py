@@ -18,6 +18,7 @@ class FakeStore:
     def __init__(self, *, versions=True, sizes=True, ranges=True, piece=None):
         self.files, self.reads, self.stats = {}, [], []
         self.before_read = self.before_stat = self.before_piece = lambda *request: None
+        self.elapse, self.latency = lambda seconds: None, 0.03  # for a simulation
         self._numbers = itertools.count()
         self._versions, self._sizes, self._ranges, self._piece = versions, sizes, ranges, piece
 
@@ -41,6 +42,7 @@ class FakeStore:
         step = self._piece or max(end - start, 1)
         for offset in range(start, end, step):
             self.before_piece(path, offset)
+            self.elapse((min(offset + step, end) - offset) / 90e6)
             yield memoryview(data)[offset : min(offset + step, end)]
 
     def plugin(self):
@@ -51,12 +53,14 @@ class FakeStore:
                 store.stats.append(path)
                 info = store._look_up(path)[1]
                 store.before_stat(path)
+                store.elapse(store.latency)
                 return info
 
             def stream(self, path, offset, size, *, version=None):
                 store.reads.append((path, offset, size))
                 data, info = store._look_up(path)
                 store.before_read(path, offset, size)
+                store.elapse(store.latency)
                 start, end = (offset, min(offset + size, len(data))) if store._ranges else (0, len(data))
                 chunks = store._pieces(path, data, start, end)
                 return contextlib.nullcontext(
@@ -113,11 +117,11 @@ def waiters(monkeypatch):
 
     arrived, seen, wait = threading.Semaphore(0), set(), Completion.wait
 
-    def watched(flight, seconds):
+    def watched(completion, *arguments, **keywords):
         if threading.get_ident() not in seen and threading.current_thread() is not threading.main_thread():
             seen.add(threading.get_ident())
             arrived.release()
-        return wait(flight, seconds)
+        return wait(completion, *arguments, **keywords)
 
     def wait_for(count):
         for _ in range(count):

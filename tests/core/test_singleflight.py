@@ -12,7 +12,7 @@ def test_the_first_value_stands_however_often_a_flight_is_ended():
     flight = Completion()
     assert not flight.wait(0.001)
     for ending in [{"value": 1}, {"value": 2}, {"error": OSError()}, {}]:
-        flight.end(**ending)
+        flight.finish(**ending)
     assert (flight.wait(None), flight.value, flight.error) == (True, 1, None)
 
 
@@ -22,10 +22,14 @@ def test_the_result_is_kept_while_callers_can_still_join():
     assert (kept, table) == ([(True, 7)], {})
 
 
-def test_a_waiter_out_of_patience_does_the_work_too():
-    table = {"k": (stalled := Completion())}
-    assert share(table, "k", lambda: 7, patience=0.001) == 7
-    assert table == {"k": stalled}
+def test_waiters_out_of_patience_do_not_take_turns_after_a_failure(monkeypatch):
+    await_waiters, table, gate = watch_waiters(monkeypatch), {"k": (failing := Completion())}, Gate()
+    waiters = [start(share, table, "k", gate, None, -1) for _ in range(3)]
+    await_waiters(3)
+    failing.finish()
+    for reply in [gate.next_call() for _ in waiters]:
+        reply.set_result(7)
+    assert [waiter.result(TIMEOUT) for waiter in waiters] == [7] * 3
 
 
 def test_ctrl_c_while_leaving_strands_no_waiter_and_leaves_no_old_value(monkeypatch):
@@ -35,10 +39,10 @@ def test_ctrl_c_while_leaving_strands_no_waiter_and_leaves_no_old_value(monkeypa
 
     await_waiters, table, gate = watch_waiters(monkeypatch), {}, Gate()
     first, reply = start(share, table, "k", gate), gate.next_call()
-    waiter = start(share, table, "k", gate, None, None)
+    waiter = start(share, table, "k", gate)
     await_waiters(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(singleflight, "leave", interrupted)
+        patch.setattr(singleflight, "_leave", interrupted)
         reply.set_result("old")
         assert isinstance(first.exception(TIMEOUT), KeyboardInterrupt)
     assert waiter.result(TIMEOUT) == "old"

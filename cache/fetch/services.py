@@ -1,0 +1,33 @@
+"""What all the fetches of one engine use."""
+
+from collections.abc import Hashable
+
+from warmfs.cache.fetch.hedging import Hedger
+from warmfs.cache.fetch.link_estimator import LinkEstimator
+from warmfs.cache.fetch.paused_downloads import PausedDownloads
+from warmfs.cache.fetch.scheduler import Scheduler
+from warmfs.cache.memory.table import BlockTable
+from warmfs.core.process import forking
+from warmfs.core.source import FileKey
+
+_MOST_LINKS = 256
+
+
+class FetchServices:
+    def __init__(self, table: BlockTable, scheduler: Scheduler) -> None:
+        self.table = table
+        self.scheduler = scheduler
+        self.now = scheduler.executor.now
+        self._links: dict[Hashable, LinkEstimator] = {}
+        self.after_fork()
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self.hedger = Hedger(self.table.mutex, self.scheduler)
+        self.paused = PausedDownloads(self.scheduler.executor)
+
+    def link(self, key: FileKey) -> LinkEstimator:
+        """It needs no lock."""
+        if len(self._links) > _MOST_LINKS:
+            self._links = {}
+        return self._links.get(key.host) or self._links.setdefault(key.host, LinkEstimator())

@@ -1,0 +1,81 @@
+"""A fetch that talks to a store: its retries, its measurements, and its body."""
+
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+from warmfs.cache.fetch.fetch import Fetch
+from warmfs.cache.fetch.paused_downloads import Download
+from warmfs.cache.fetch.services import FetchServices
+from warmfs.cache.task import CancelToken, TaskSteps
+from warmfs.core.file_info import FileInfo
+from warmfs.core.source import Body, Reason, RetryLater, Source
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class StoreFetch(Fetch):
+    """It owns `body`, and closes it at the end unless it has been handed on."""
+
+    def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason) -> None:
+        super().__init__(services.table, source.key.host, token, is_guess=reason == "guess")
+        self.services, self.source, self.reason = services, source, reason
+        self.link = services.link(source.key)
+        self.body: Body | None = None
+        self.silent_since: float | None = None
+        self._queued_at = services.now()
+        self._retried = False
+        self._timed_from = (0.0, 0)  # when its body began, and the link's count of bytes then
+
+    def finish(self, error: BaseException | None) -> None:
+        self.silent_since = None
+        body, self.body = self.body, None
+        if body:
+            with contextlib.suppress(BaseException):  # a plugin may raise anything, and the blocks must still be ended
+                body.close()
+        if error is not None and not isinstance(error, Exception | KeyboardInterrupt):
+            error = self.source.explain(error)  # a plugin's SystemExit or CancelledError is not the reader's own
+        super().finish(error)
+
+    def _retrying(self, call: Callable[[*Args], T], *args: *Args) -> TaskSteps[T]:
+        """Makes a call into the store until it succeeds, and lets the scheduler wait out each back-off."""
+        while True:
+            try:
+                result = call(*args)
+                break
+            except RetryLater as retry:
+                pause = retry.seconds
+            self._retried, self.silent_since = True, None  # a hedge would only add to a store's trouble
+            yield pause
+        yield None
+        return result
+
+    def _connect(self, offset: int, size: int, known: FileInfo | None) -> TaskSteps[Body]:
+        now, link, received = self.services.now, self.link, self.link.received
+        body = self.body = self.source.body(offset, size, known, self.reason, self._queued_at)
+        self.silent_since = now()
+        yield from self._retrying(body.connect)
+        link.replied(body.latency)
+        self._retried, self.silent_since = False, now()
+        self._queued_at = self.silent_since
+        # A reply that came whole can only be timed together with its latency.
+        self._timed_from = (now(), link.received) if body.streamed else (now() - body.latency, received)
+        return body
+
+    def _receive(self, body: Body, view: memoryview) -> TaskSteps[int]:
+        count = yield from self._retrying(body.readinto, view)
+        self.link.received += count
+        self.silent_since = None if self._retried else self.services.now()
+        return count
+
+    def _measure_transfer(self, size: int) -> None:
+        if not self._retried:
+            (began, received), now = self._timed_from, self.services.now()
+            self.link.transferred(size, now - began, self.link.received - received, now)
+
+    def _pause_download(self, body: Body) -> None:
+        """Hands on a body that cannot be cut into ranges, for a SequentialDownload to go on with. Hold the lock."""
+        self.body = None
+        self.file.sequential |= body.whole
+        self.services.paused.pause(Download(self.file, body, [self.source]))

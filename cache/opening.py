@@ -1,0 +1,65 @@
+"""Opening a file and describing one, as steps."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from warmfs.cache.engine import Engine
+from warmfs.cache.fetch import first_request
+from warmfs.cache.fetch.first_request import FirstRequest
+from warmfs.cache.memory.blocks import CachedFile
+from warmfs.cache.spans import LONGEST_RUN
+from warmfs.cache.task import ReadSteps
+from warmfs.core.errors import IsDirectoryError
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
+from warmfs.core.source import FileKey, Source
+
+_FILES_IN_A_SERIES = 2  # that were read through, after which the next probably is too
+_READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz", ".whl")
+
+
+class ReadOptions(NamedTuple):
+    stat_max_age: float = 0
+    immutable: bool = False
+    readahead: str = "off"
+
+    @property
+    def max_age(self) -> float:
+        return math.inf if self.immutable else self.stat_max_age
+
+
+def stat(engine: Engine, source: Source, options: ReadOptions) -> ReadSteps[FileInfo]:
+    found = yield from engine.lookups.look_up(source, options.max_age, options.immutable, None)
+    return found.info if isinstance(found, CachedFile) else found
+
+
+def open_file(
+    engine: Engine, source: Source, options: ReadOptions, offset: int = 0, size: int | None = None
+) -> ReadSteps[CachedFile]:
+    """Finds the current version with at most one request, which also fetches the first bytes.
+
+    `size` is given for a single read from `offset`, after which no other will come.
+    """
+    key = source.key
+    planner = functools.partial(_first_request, engine, key, options.readahead, offset, size)
+    found = yield from engine.lookups.look_up(source, options.max_age, options.immutable, planner)
+    if isinstance(found, CachedFile):
+        return found
+    return engine.mutex.run(engine.table.file, key, require_file(found, key), engine.block_size)
+
+
+def require_file(info: FileInfo, key: FileKey) -> FileInfo:
+    if info.is_dir:
+        raise IsDirectoryError(f"{key.label}: it is a folder", filename=key.label)
+    return info
+
+
+def _first_request(engine: Engine, key: FileKey, mode: str, offset: int, size: int | None) -> FirstRequest:
+    block_size = engine.block_size
+    speed = functools.partial(engine.services.link(key).speed, 1, engine.services.now())
+    if size is None and mode == "auto" and engine.table.shares:
+        if engine.history.files_read_through >= _FILES_IN_A_SERIES and engine.memory.max_bytes >= 32 * LONGEST_RUN:
+            return first_request.for_scan(block_size, speed)
+        if key.label.removesuffix("?***").lower().endswith(_READ_FROM_THE_END):
+            return first_request.for_footer(block_size)
+    return first_request.for_range(min(offset, LARGEST_FILE), size or 1, block_size, speed)

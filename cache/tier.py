@@ -1,0 +1,109 @@
+"""The interface of a cache below memory. These base classes are also the tier that keeps nothing.
+
+Any thread may call a tier, and it never raises for a fault of its own: that is a miss.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from warmfs.core.file_info import FileInfo
+from warmfs.core.source import FileKey
+
+Unlock = Callable[[], None]
+
+
+class Loan(Protocol):
+    """A block in memory, which a tier may copy later."""
+
+    index: int
+    size: int
+
+    def pin(self) -> None:
+        """Keeps the bytes from being lost to eviction, until `unpin`."""
+
+    def unpin(self) -> None: ...
+
+    def read(self, action: Callable[[memoryview], object]) -> None:
+        """Calls `action` with the bytes, unless they are gone. It must not keep the view."""
+
+
+class TierFile:
+    """A tier's blocks of one version of one file."""
+
+    def has(self, index: int) -> bool:
+        """Whether the block is there now. It may yet fail its check."""
+        return False
+
+    def is_quick(self) -> bool:
+        """Whether a reader does better to load blocks itself than to have fetches load them ahead."""
+        return False
+
+    def is_behind(self) -> bool:
+        """Whether blocks are waiting to be saved, and so should not be discarded early."""
+        return False
+
+    def readinto(self, index: int, view: memoryview) -> bool:
+        """Fills `view`, which is exactly the block's length. After False, its contents mean nothing."""
+        return False
+
+    def claim(self, blocks: range) -> range:
+        """Tells the tier's other users that these blocks are being downloaded here, without waiting.
+
+        Returns the leading ones that were free to claim. It also stops before a later block that is there already.
+        """
+        return blocks
+
+    def unclaim(self, indexes: Iterable[int]) -> None:
+        """Gives up blocks that were claimed and will not be saved."""
+
+    def save(self, loan: Loan) -> None:
+        """Stores a block in the background, or skips it, and then ends any claim on it."""
+
+    def remember(self, then: Unlock | None = None) -> None:
+        """Makes this the file's known version, in the background. `then` follows, whatever the outcome."""
+        if then:
+            then()
+
+
+class Tier:
+    def file(self, key: FileKey, info: FileInfo, block_size: int) -> TierFile:
+        """`info` has a version and a size. This does no I/O."""
+        return NO_TIER_FILE
+
+    def known_info(self, key: FileKey) -> FileInfo | None:
+        """The version that was last remembered, by any of the tier's users."""
+        return None
+
+    def try_lock_opening(self, key: FileKey) -> Unlock | None:
+        """Claims a file's first request. The function that ends the claim, or None if another user has it."""
+        return lambda: None
+
+    def forget(self, key: FileKey) -> None:
+        """Removes a file, and cancels its queued writes."""
+
+    def forget_matching(self, matches: Callable[[str], bool] | None) -> None:
+        """Forgets the files whose label matches, or with None all of them."""
+
+    def size(self) -> int:
+        """The bytes that it occupies."""
+        return 0
+
+    def census(self) -> tuple[int, int, int]:
+        """How many files and blocks there are, and the bytes that they occupy, by looking at each."""
+        return 0, 0, 0
+
+    @property
+    def backlog(self) -> int:
+        """Bytes that are waiting to be written."""
+        return 0
+
+    def flush(self, timeout: float) -> bool:
+        """Waits for the writes queued so far. False if that takes more than `timeout` seconds."""
+        return True
+
+    def close(self) -> None:
+        """Gives queued writes a short time, and drops the rest."""
+
+
+NO_TIER_FILE = TierFile()
+NO_TIER = Tier()
