@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager
 
 from warmfs.core.errors import AlreadyExistsError, FileChangedError, IsDirectoryError, NotDirectoryError, NotFoundError
 from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.store import FOLDER, ObjectStore, as_folder
+from warmfs.fs_plugins._objectstore.objects import FOLDER, as_folder
+from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.registry.plugin import Reply, Writer
 
 # Shared by every client, and inherited by a forked child. It needs no lock: entries are immutable and replaced

@@ -7,23 +7,19 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from warmfs.core import errors
-from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.store import FOLDER
-from warmfs.fs_plugins._transport.replies import masked, parse_http_date, status_error
-from warmfs.fs_plugins._transport.response import Response, content_length
+from warmfs.fs_plugins._objectstore.objects import Location
+from warmfs.fs_plugins._transport.replies import masked, status_error
+from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins._transport.transport import Transport, clean_headers
-from warmfs.fs_plugins.azure.account import Account, Accounts, AzureOptions
+from warmfs.fs_plugins.azure.account import Accounts, AzureOptions
 from warmfs.registry.retry import Context
 
-MAX_NAME = 1024
-MAX_BATCH = 256
+BLOB_PROPERTIES = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 TOKEN_HEADER = "x-ms-meta-warmfs_token"
 
 _MAX_BATCH_REPLY = 4 * 2**20
 _SERVICE_VERSION = "2021-12-02"  # the first with the cold tier
-_CONTAINER = re.compile(r"\$?[A-Za-z0-9][A-Za-z0-9-]{0,62}")
 _CUSTOMER_KEY = ("x-ms-encryption-key", "x-ms-encryption-key-sha256", "x-ms-encryption-algorithm")
-_BLOB_PROPERTIES = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 _RESERVED = ("x-ms-version", "x-ms-date", "x-ms-blob-type", "x-ms-copy-source", "x-ms-range", TOKEN_HEADER)
 _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "BlobNotFound": errors.NotFoundError,
@@ -34,23 +30,6 @@ _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "LeaseIdMissing": errors.FailedPreconditionError,  # a 412, though nothing has changed
     "BlockCountExceedsLimit": errors.ResourceExhaustedError,
 }
-
-
-class Blob(NamedTuple):
-    account: Account
-    container: str
-    name: str
-
-    @property
-    def resource(self) -> str:
-        return f"{self.container}/{self.name}" if self.name else self.container
-
-    @property
-    def is_folder_name(self) -> bool:
-        return not self.name or self.name.endswith("/")
-
-    def named(self, name: str) -> "Blob":
-        return self._replace(name=name)
 
 
 class Refusal(NamedTuple):
@@ -68,68 +47,48 @@ class Requests:
         self._customer_key = {name: value for name, value in self.upload_headers.items() if name in _CUSTOMER_KEY}
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
 
-    def locate(self, path: str) -> Blob:
-        authority, _, name = path.partition("/")
-        container, _, host = authority.partition("@")
-        if (container or name) and not _CONTAINER.fullmatch(container):
-            raise errors.InvalidArgumentError("a container's name has only letters, digits and hyphens")
-        # Whatever lies on the way may resolve them, and then deleting `d/../x` deletes `x`.
-        if not {".", ".."}.isdisjoint(name.split("/")):
-            raise errors.InvalidArgumentError("a blob's name cannot have '.' or '..' as a segment")
-        if "\\" in name:
-            raise errors.InvalidArgumentError("a blob's name cannot hold a backslash, which Azure takes for a slash")
-        if len(name.removesuffix("/")) > MAX_NAME:
-            raise errors.InvalidArgumentError(f"a blob's name is longer than the limit of {MAX_NAME} characters")
-        if re.search(r"[\ud800-\udfff]", name):
-            raise errors.InvalidArgumentError("a blob's name must be valid Unicode")
-        return Blob(self.accounts.find(host), container, name)
+    def url(self, blob: Location, query: Mapping[str, str] | None = None) -> str:
+        return self.accounts.find(blob.account).url(f"{blob.bucket}/{blob.key}" if blob.key else blob.bucket, query)
 
     def send(
         self,
         method: str,
-        blob: Blob,
+        blob: Location,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         body: bytes | memoryview | None = None,
     ) -> Response | Refusal:
-        url = blob.account.url(blob.resource, query)
+        url = self.url(blob, query)
         headers = {**(headers or {}), "x-ms-version": _SERVICE_VERSION}
         if body is not None:
             headers["content-length"] = str(len(body))
-        headers = blob.account.authorise(method, url, headers)
+        headers = self.accounts.find(blob.account).authorise(method, url, headers)
         response = self._transport.request(method, url, headers, body)
         if response.status < 300:
             return response
         with response:
             return _refusal(response, _secrets(url, headers))
 
-    def read(self, method: str, blob: Blob, headers: Mapping[str, str]) -> Response | Refusal:
+    def read(self, method: str, blob: Location, headers: Mapping[str, str]) -> Response | Refusal:
         """A GET or HEAD of a blob, which needs the customer's key if it was written with one."""
         answer = self.send(method, blob, headers={**headers, **self._customer_key})
         if isinstance(answer, Refusal) and answer.code == "BlobDoesNotUseCustomerSpecifiedEncryption":
             return self.send(method, blob, headers=headers)
         return answer
 
-    def properties(self, blob: Blob) -> dict[str, str] | None:
-        """The headers of a blob, or None if there is no such blob."""
-        answer = self.read("HEAD", blob, {})
-        if isinstance(answer, Refusal) and isinstance(answer.error, errors.NotFoundError):
-            return None
-        return finish(answer)
-
-    def delete_batch(self, blobs: Sequence[Blob]) -> set[int]:
+    def delete_batch(self, container: Location, names: Sequence[str]) -> set[int]:
         """Deletes blobs of one container, and gives the positions of those that the reply shows to be gone."""
         boundary, lines = f"batch_{uuid.uuid4()}", []
-        for number, blob in enumerate(blobs):
-            url = blob.account.url(blob.resource)
-            headers = blob.account.authorise("DELETE", url, {"Content-Length": "0"})
+        for number, name in enumerate(names):
+            url = self.url(container.with_key(name))
+            headers = self.accounts.find(container.account).authorise("DELETE", url, {"Content-Length": "0"})
             lines += [f"--{boundary}", "Content-Type: application/http", "Content-Transfer-Encoding: binary"]
             lines += [f"Content-ID: {number}", "", f"DELETE /{url.split('/', 3)[3]} HTTP/1.1"]
-            lines += [*(f"{name}: {value}" for name, value in headers.items()), ""]
+            lines += [*(f"{field}: {value}" for field, value in headers.items()), ""]
         body = "\r\n".join([*lines, f"--{boundary}--", ""]).encode()
         query = {"restype": "container", "comp": "batch"}
         kind = {"content-type": f"multipart/mixed; boundary={boundary}"}
-        answer = self.send("POST", blobs[0].named(""), query, kind, body)
+        answer = self.send("POST", container, query, kind, body)
         if isinstance(answer, Refusal):
             if isinstance(answer.error, errors.UnavailableError):
                 raise answer.error
@@ -144,31 +103,21 @@ class Requests:
         self.accounts.tokens.close()
 
 
-def finish(answer: Response | Refusal) -> dict[str, str]:
-    """The headers of a reply whose body is of no use. A refusal is raised."""
+def accepted(answer: Response | Refusal) -> Response:
     if isinstance(answer, Refusal):
         raise answer.error
-    with answer:
-        return answer.headers
+    return answer
+
+
+def finish(answer: Response | Refusal) -> dict[str, str]:
+    """The headers of a reply whose body is of no use. A refusal is raised."""
+    with accepted(answer) as response:
+        return response.headers
 
 
 def version_of(etag: str | None) -> str | None:
     """A tag is quoted in headers, and bare in listings."""
     return (etag or "").strip().strip('"') or None
-
-
-def marks_folder(headers: Mapping[str, str]) -> bool:
-    return headers.get("x-ms-meta-hdi_isfolder", "").lower() == "true"
-
-
-def describe(headers: Mapping[str, str]) -> FileInfo:
-    """What the reply to a HEAD says."""
-    if marks_folder(headers):
-        return FOLDER
-    if (size := content_length(headers)) is None:
-        raise errors.UnavailableError("the store's reply does not give the blob's size")
-    mtime = parse_http_date(headers.get("last-modified"))
-    return FileInfo(size=size, version=version_of(headers.get("etag")), mtime=mtime)
 
 
 def _secrets(url: str, headers: Mapping[str, str]) -> list[str]:
@@ -199,7 +148,7 @@ def _upload_headers(given: Mapping[str, str] | None) -> dict[str, str]:
     headers = {}
     for typed, value in clean_headers(given).items():
         name = typed.lower()
-        if name in _BLOB_PROPERTIES:  # under its plain name, it would describe the list of blocks
+        if name in BLOB_PROPERTIES:  # under its plain name, it would describe the list of blocks
             name = f"x-ms-blob-{name}"
         if not name.startswith("x-ms-") or name in _RESERVED:
             raise errors.InvalidArgumentError(f"the option 'upload_headers' cannot set {name}")

@@ -5,20 +5,14 @@ import contextlib
 import time
 from collections.abc import Mapping
 
-from warmfs.core.errors import (
-    AlreadyExistsError,
-    Error,
-    FileChangedError,
-    InvalidArgumentError,
-    PermissionDeniedError,
-    UnavailableError,
-    UnsupportedError,
-)
+from warmfs.core.errors import Error, FileChangedError, InvalidArgumentError, UnavailableError, UnsupportedError
+from warmfs.fs_plugins._objectstore.commits import Commit
+from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
+from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins._transport.cleaning import trimmed
 from warmfs.fs_plugins._transport.transport import check_header
-from warmfs.fs_plugins.azure.requests import TOKEN_HEADER, Blob, Refusal, Requests, finish
-from warmfs.registry.plugin import FileSystem
+from warmfs.fs_plugins.azure.requests import BLOB_PROPERTIES, TOKEN_HEADER, Refusal, Requests, finish
 
 _MAX_BLOCKS = 50_000
 _FOR_BLOCKS = ("x-ms-encryption-", "x-ms-lease-id")
@@ -28,24 +22,24 @@ _FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
 
 
 class BlockUpload(PartUpload[str]):
-    """Its commit needs the blob to be missing if `exclusive`, or at `version` if one is given."""
+    """`old` is the blob that it continues."""
 
     def __init__(
-        self, plugin: FileSystem, requests: Requests, blob: Blob, *, exclusive: bool, version: str | None = None
+        self, plugin: Primitives, requests: Requests, blob: Location, condition: Condition, old: Head | None
     ) -> None:
         super().__init__(plugin, plugin.options.part_size, _MAX_BLOCKS)
-        self._retry, self._requests, self._blob, self._exclusive = plugin.retry, requests, blob, exclusive
-        self._headers = {**requests.upload_headers, TOKEN_HEADER: self.token}
+        self._retry, self._requests, self._blob, self._condition = plugin.retry, requests, blob, condition
+        self._commit = Commit(plugin, blob, self.token)
+        self._headers = {**(_inherited(old.fields) if old else {}), **requests.upload_headers, TOKEN_HEADER: self.token}
         if content_type := trimmed(plugin.options.content_type):
             check_header("Content-Type", content_type)
             if not content_type.isascii():
                 raise InvalidArgumentError("the option 'content_type' takes only ASCII")
             self._headers["x-ms-blob-content-type"] = content_type
-        if exclusive:
+        if condition.absent:
             self._headers["if-none-match"] = "*"
-        elif version:
-            self._headers["if-match"] = f'"{version}"'
-        self._in_doubt = False
+        elif condition.version:
+            self._headers["if-match"] = f'"{condition.version}"'
 
     def put_whole(self, data: memoryview) -> None:
         self._publish({}, {"x-ms-blob-type": "BlockBlob"}, data)
@@ -70,44 +64,36 @@ class BlockUpload(PartUpload[str]):
         """Azure drops uncommitted blocks at the next write, or after a week. No call drops only this writer's."""
 
     def _publish(self, query: Mapping[str, str], headers: Mapping[str, str], body: bytes | memoryview) -> None:
-        def attempt() -> None:
-            if self._in_doubt and self._has_landed():
-                return
-            self._in_doubt = True
+        def send() -> None:
             answer = self._requests.send("PUT", self._blob, query, {**self._headers, **headers}, body)
-            if not (isinstance(answer, Refusal) and answer.code in _CONFLICTS):
-                finish(answer)
-            elif not self._has_landed():  # the transport may have sent it twice
-                if self._exclusive:
-                    raise AlreadyExistsError("it already exists")
+            if isinstance(answer, Refusal) and answer.code in _CONFLICTS:
+                if self._condition.absent or self._condition.version:
+                    raise self._condition.failure(answer.error)
+                # Another writer's commit drops this one's blocks.
                 raise FileChangedError("another writer changed the blob first; nothing was written")
+            finish(answer)
 
-        try:
-            self._retry(attempt)
-        except UnavailableError:
-            with contextlib.suppress(UnavailableError):
-                if self._retry(self._has_landed):
-                    return
-            raise
-
-    def _has_landed(self) -> bool:
-        try:
-            return (self._requests.properties(self._blob) or {}).get(TOKEN_HEADER) == self.token
-        except PermissionDeniedError:  # credentials may allow writing and not reading
-            return False
+        self._commit.run(send)
 
 
-def copy_blob(plugin: FileSystem, requests: Requests, source: Blob, version: str | None, target: Blob) -> None:
+def _inherited(old: Mapping[str, str]) -> dict[str, str]:
+    """The headers that give a new blob the properties and metadata of the one whose reply had the headers `old`."""
+    kept = {f"x-ms-blob-{name}": old[name] for name in BLOB_PROPERTIES if old.get(name)}
+    kept |= {name: value for name, value in old.items() if name.startswith("x-ms-meta-")}
+    return {name: value for name, value in kept.items() if value.isascii()}  # Azure takes no others in a request
+
+
+def copy_blob(plugin: Primitives, requests: Requests, source: Location, version: str | None, target: Location) -> None:
     """Returns once the store has finished the copy."""
-    if source.account.endpoint != target.account.endpoint:
+    if requests.accounts.find(source.account).endpoint != requests.accounts.find(target.account).endpoint:
         raise UnsupportedError("the server copies only within one account")
     if not all(name.startswith(_FOR_COPIES) for name in requests.upload_headers):
         raise UnsupportedError("a copy on the server cannot honour all of 'upload_headers'")
-    headers = {**requests.upload_headers, "x-ms-copy-source": source.account.url(source.resource)}
+    headers = {**requests.upload_headers, "x-ms-copy-source": requests.url(source)}
     if version:
         headers["x-ms-source-if-match"] = f'"{version}"'
 
-    def start() -> dict[str, str]:
+    def start() -> Mapping[str, str]:
         answer = requests.send("PUT", target, headers=headers)
         if isinstance(answer, Refusal) and answer.code in ("InvalidBlobType", "CannotVerifyCopySource"):
             raise UnsupportedError(str(answer.error))
@@ -125,7 +111,8 @@ def copy_blob(plugin: FileSystem, requests: Requests, source: Blob, version: str
             raise UnavailableError("the store's copy made no progress within 'timeout'; the target may be left empty")
         time.sleep(pause)
         pause, progress = min(pause * 2, _LONGEST_POLL), state.get("x-ms-copy-progress")
-        state = plugin.retry(lambda: requests.properties(target) or {})
+        head = plugin.retry(lambda: plugin.head_object(target))
+        state = head.fields if head else {}
         if state.get("x-ms-copy-id") != copy_id:
             raise FileChangedError("the target was replaced or removed while the store was copying to it")
         if state.get("x-ms-copy-progress") != progress:

@@ -1,6 +1,7 @@
 """The options `content_type` and `upload_headers`, as the JSON API takes them. It would ignore most as headers."""
 
 from warmfs.core.errors import InvalidArgumentError
+from warmfs.fs_plugins._objectstore.objects import Head
 from warmfs.fs_plugins._transport.transport import clean_headers
 from warmfs.fs_plugins.gcs.account import GcsOptions
 from warmfs.fs_plugins.gcs.requests import Json
@@ -48,8 +49,9 @@ class UploadSettings:
             known = ", ".join(sorted([*_FIELDS, *_CUSTOMER_KEY, _KMS_KEY, _ACL, _META + "*"]))
             raise InvalidArgumentError(f"the option 'upload_headers' cannot hold {typed}; GCS takes {known}")
 
-    def resource(self, token: str, old: Json) -> Json:
+    def resource(self, token: str, head: Head | None) -> Json:
         """The new object's description: these settings, laid over those of the object that it continues or copies."""
+        old = head.fields if head else {}
         kept = {field: old[field] for field in _INHERITED.values() if old.get(field)}
         metadata = {**(old.get("metadata") or {}), **self._metadata, TOKEN_KEY: token}
         return {"contentType": "application/octet-stream", **kept, **self._fields, "metadata": metadata}

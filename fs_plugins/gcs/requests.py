@@ -1,14 +1,14 @@
 """Sending one request to the GCS JSON API, and reading what it answers."""
 
 import json
-import re
 from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
 from warmfs.core import errors
 from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.cleaning import trimmed
 from warmfs.fs_plugins._transport.replies import masked, status_error
 from warmfs.fs_plugins._transport.transport import Response, Transport
@@ -19,38 +19,7 @@ Json = dict[str, Any]
 
 JSON_TYPE = {"content-type": "application/json; charset=UTF-8"}
 MAX_REPLY = 16 * 2**20  # twice a page of the longest names, fully escaped
-MAX_KEY_BYTES = 1024
 _MAX_DETAIL = 400
-_PATH = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]{0,221})(?:/([^\ud800-\udfff]*))?")
-
-
-class Name(NamedTuple):
-    """A bucket, and a literal key."""
-
-    bucket: str
-    key: str
-
-    @classmethod
-    def of(cls, path: str) -> "Name":
-        if match := _PATH.fullmatch(path):
-            return cls(match[1], match[2] or "")
-        raise errors.InvalidArgumentError(
-            "expected gs://BUCKET/KEY, where BUCKET is letters, digits, '.', '-' and '_' and KEY is valid Unicode; "
-            "credentials go in the options"
-        )
-
-    @property
-    def is_folder(self) -> bool:
-        return not self.key or self.key.endswith("/")
-
-    @property
-    def is_storable(self) -> bool:
-        key = self.key
-        return key not in ("", ".", "..") and "\r" not in key and "\n" not in key and len(key.encode()) <= MAX_KEY_BYTES
-
-    @property
-    def resource(self) -> str:
-        return f"/b/{self.bucket}/o/{quote(self.key, safe='')}"
 
 
 class Requests:
@@ -98,17 +67,12 @@ class Requests:
         with self.send(method, target, headers, body) as response:
             return read_json(response)
 
-    def find(self, name: Name) -> Json | None:
-        """The object's resource, or None if there is no such object."""
-        if not name.is_storable:
-            return None
-        try:
-            return self.call("GET", self.target("/storage/v1" + name.resource))
-        except errors.NotFoundError:
-            return None
-
     def close(self) -> None:
         self._transport.close()
+
+
+def object_path(location: Location) -> str:
+    return f"/b/{location.bucket}/o/{quote(location.key, safe='')}"
 
 
 def read_json(response: Response) -> Json:

@@ -5,23 +5,22 @@ upload takes no precondition, so modes x and a could overwrite, and composing sh
 """
 
 import contextlib
-import functools
 import json
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from warmfs.core import errors
+from warmfs.fs_plugins._objectstore.commits import Commit
+from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
+from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins.gcs.account import GOOGLE
-from warmfs.fs_plugins.gcs.headers import TOKEN_KEY, UploadSettings
-from warmfs.fs_plugins.gcs.requests import JSON_TYPE, MAX_KEY_BYTES, Json, Name, Requests, read_json
-from warmfs.registry.appending import CHANGED
-from warmfs.registry.plugin import FileSystem
+from warmfs.fs_plugins.gcs.headers import UploadSettings
+from warmfs.fs_plugins.gcs.requests import JSON_TYPE, Json, Requests, object_path, read_json
 
-ABSENT = "0"  # as a generation in a precondition
 _QUANTUM = 256 * 2**10
 _ANY_NUMBER = 2**40  # GCS limits an object's size, not the number of its parts
 _REWRITE_SECONDS = 40.0  # the store asks for a time-out of at least 30 s, and is silent while it copies
@@ -30,60 +29,17 @@ _STORED = re.compile(r"bytes=0-([0-9]{1,19})")
 _INCOMPLETE, _CANCELLED = 308, 499
 
 
-class Commit:
-    """Requests that may make an object appear. After one that got no clear answer, the object's token tells."""
-
-    def __init__(self, plugin: FileSystem, requests: Requests, name: Name, token: str) -> None:
-        if name.is_folder:
-            raise errors.IsDirectoryError("it names a folder")
-        if not name.is_storable:
-            raise errors.InvalidArgumentError(
-                f"a GCS object's name cannot be '.' or '..', hold a line break, or be over {MAX_KEY_BYTES} bytes long"
-            )
-        self._plugin, self._requests, self._name, self._token = plugin, requests, name, token
-
-    def run(self, request: Callable[[], Json]) -> Json | None:
-        """The answer to `request`, or None if a try whose reply was lost has made the object."""
-        tries = 0
-
-        def attempt() -> Json | None:
-            nonlocal tries
-            tries += 1
-            if tries > 1 and self.happened():  # sending it again could overwrite a later writer's object
-                return None
-            try:
-                return request()
-            except (errors.FileChangedError, errors.NotFoundError, errors.PermissionDeniedError) as error:
-                if tries == 1 or (happened := self.happened()) is False:
-                    raise
-                if happened:
-                    return None
-                raise errors.Error(
-                    "the store's reply was lost, and the credentials cannot read the object to see if it was written"
-                ) from error
-
-        return self._plugin.retry(attempt)
-
-    def happened(self) -> bool | None:
-        """None if the credentials may not look."""
-        try:
-            found = self._requests.find(self._name) or {}
-        except errors.PermissionDeniedError:
-            return None
-        return (found.get("metadata") or {}).get(TOKEN_KEY) == self._token
-
-
 class Upload(PartUpload[None]):
-    """With `generation`, the commit needs the object to be at that one. `old` is the object that it continues."""
+    """`old` is the object that it continues."""
 
     def __init__(
         self,
-        plugin: FileSystem,
+        plugin: Primitives,
         requests: Requests,
         settings: UploadSettings,
-        name: Name,
-        generation: str | None,
-        old: Json,
+        location: Location,
+        condition: Condition,
+        old: Head | None,
     ) -> None:
         self._step: int = plugin.options.part_size
         if self._step % _QUANTUM:
@@ -91,19 +47,17 @@ class Upload(PartUpload[None]):
                 f"the option 'part_size' must be a multiple of 256 KiB on GCS, such as 8MiB, not {self._step:,} bytes"
             )
         super().__init__(plugin, self._step, _ANY_NUMBER, in_order=True)
-        self._commit = Commit(plugin, requests, name, self.token)
+        self._commit = Commit(plugin, location, self.token)
         self._retry, self._requests, self._settings = plugin.retry, requests, settings
-        self._name, self._generation = name, generation
-        self._resource = {**settings.resource(self.token, old), "name": name.key}
+        self._location, self._condition = location, condition
+        self._resource = {**settings.resource(self.token, old), "name": location.key}
         self._session = ""  # a secret: whoever has it can write the object
         self._stored = 0
         self._unsure = self._finished = False
 
     def commit(self) -> None:
-        if self._generation == ABSENT and self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
-            with contextlib.suppress(errors.PermissionDeniedError):
-                if self._retry(lambda: self._requests.find(self._name)):
-                    raise errors.AlreadyExistsError("it already exists")
+        if self._condition.absent and self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
+            self._commit.require_absent()
         super().commit()
 
     def put_whole(self, data: memoryview) -> None:
@@ -114,28 +68,42 @@ class Upload(PartUpload[None]):
         )
         body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
         headers = {**self._settings.key_headers, "content-type": f"multipart/related; boundary={boundary}"}
-        send = functools.partial(self._requests.call, "POST", self._target("multipart"), headers, body)
-        self._guarded(lambda: self._commit.run(send))
+
+        def send() -> None:
+            with self._explaining_412():
+                self._requests.call("POST", self._target("multipart"), headers, body)
+
+        self._commit.run(send)
 
     def begin(self) -> None:
         headers = {**self._settings.key_headers, **JSON_TYPE, "x-upload-content-type": self._resource["contentType"]}
         body = json.dumps(self._resource).encode()
 
         def start() -> None:
-            with self._requests.send("POST", self._target("resumable"), headers, body) as response:
+            target = self._target("resumable")
+            with self._explaining_412(), self._requests.send("POST", target, headers, body) as response:
                 query = urlsplit(response.headers.get("location", "")).query
             if not query:
                 raise errors.UnavailableError("the store began an upload and named no session for it")
             # Bytes and credentials go only to the configured endpoint, whatever host the store calls itself.
-            self._session = f"/upload/storage/v1/b/{self._name.bucket}/o?{query}"
+            self._session = f"/upload/storage/v1/b/{self._location.bucket}/o?{query}"
 
-        self._guarded(lambda: self._retry(start))
+        self._retry(start)
 
     def put_part(self, number: int, data: memoryview, last: bool) -> None:
         start = number * self._step
-        advance = functools.partial(self._advance, start, data, last)
-        while not self._finished and (last or self._stored < start + len(data)):
-            self._guarded(lambda: self._retry(advance))
+
+        def advance() -> bool:
+            with self._explaining_412():
+                self._advance(start, data, last)
+            return self._finished
+
+        if last:
+            while self._commit.run(advance) is False:
+                pass
+            self._finished = True
+        while self._stored < start + len(data) and not self._finished:
+            self._retry(advance)
 
     def complete(self, receipts: list[None]) -> None:
         """The last part has made the object."""
@@ -173,40 +141,35 @@ class Upload(PartUpload[None]):
                 return
             made = read_json(response) if response.status < 300 else None
         if made is None:
-            if not (last and self._commit.happened()):
-                raise errors.FailedPreconditionError("the upload has expired or was cancelled; write the file again")
-        elif not last or str(made.get("size")) != str(stop):
+            raise errors.FailedPreconditionError("the upload has expired or was cancelled; write the file again")
+        if not last or str(made.get("size")) != str(stop):
             raise errors.DataLossError("the store ended the upload with another size than was written")
         self._finished = True
 
     def _target(self, kind: str) -> str:
         query = {"uploadType": kind, **self._settings.query}
-        if self._generation is not None:
-            query["ifGenerationMatch"] = self._generation
-        return self._requests.target(f"/upload/storage/v1/b/{self._name.bucket}/o", query)
+        if generation := "0" if self._condition.absent else self._condition.version:
+            query["ifGenerationMatch"] = generation
+        return self._requests.target(f"/upload/storage/v1/b/{self._location.bucket}/o", query)
 
-    def _guarded(self, action: Callable[[], object]) -> None:
-        """Says what a failed precondition means."""
+    @contextlib.contextmanager
+    def _explaining_412(self) -> Iterator[None]:
         try:
-            action()
+            yield
         except errors.FileChangedError as error:
-            if self._generation is None:  # a policy of the bucket's
-                raise errors.FailedPreconditionError(str(error)) from None
-            if self._generation == ABSENT:
-                raise errors.AlreadyExistsError("it already exists") from None
-            raise errors.FileChangedError(CHANGED) from None
+            raise self._condition.failure(error) from None
 
 
 def rewrite(
-    plugin: FileSystem, requests: Requests, settings: UploadSettings, source: Name, old: Json, target: Name
-) -> None:
-    """Copies `old`, the source's resource. A large copy between places or storage classes takes many calls."""
+    plugin: Primitives, requests: Requests, settings: UploadSettings, source: Location, old: Head, target: Location
+) -> str:
+    """Returns the copy's token. A large copy between places or storage classes takes many calls."""
     token = uuid.uuid4().hex
-    commit = Commit(plugin, requests, target, token)
-    path = f"/storage/v1{source.resource}/rewriteTo{target.resource}"
-    query = {"ifSourceGenerationMatch": str(old["generation"]), **settings.copy_query}
+    commit = Commit(plugin, target, token)
+    path = f"/storage/v1{object_path(source)}/rewriteTo{object_path(target)}"
+    query = {"ifSourceGenerationMatch": str(old.info.version), **settings.copy_query}
     headers = {**JSON_TYPE, **settings.key_headers}
-    if "customerEncryption" in old:
+    if "customerEncryption" in old.fields:
         headers |= settings.source_key_headers
     body = json.dumps(settings.resource(token, old)).encode()
 
@@ -219,7 +182,7 @@ def rewrite(
     while True:
         answer = commit.run(call)
         if answer is None or answer.get("done"):
-            return
+            return token
         if not answer.get("rewriteToken"):
             raise errors.DataLossError("the store left a copy unfinished, and gave no token to go on with")
         seen[step := f"{answer['rewriteToken']} {answer.get('totalBytesRewritten')}"] += 1

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
 from botocore.credentials import ReadOnlyCredentials
 
 from warmfs.core import errors
 from warmfs.core.errors import printable
+from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.replies import masked, status_error
 from warmfs.fs_plugins._transport.transport import Response, Transport
 from warmfs.fs_plugins.s3.account import REGION, Account, Route, S3Options
@@ -16,6 +17,8 @@ from warmfs.fs_plugins.s3.headers import Headers, content_md5
 from warmfs.fs_plugins.s3.signing import sign
 from warmfs.fs_plugins.s3.xml import error_fields
 from warmfs.registry.retry import Context
+
+T = TypeVar("T")
 
 _MAX_ROUTES = 1024
 _MAX_DETAIL = 300
@@ -71,7 +74,7 @@ class Refusal(NamedTuple):
     error: errors.Error
 
 
-def accepted(answer: Result | Refusal) -> Result:
+def accepted(answer: T | Refusal) -> T:
     if isinstance(answer, Refusal):
         raise answer.error
     return answer
@@ -102,46 +105,35 @@ class Requests:
     def send(
         self,
         method: str,
-        bucket: str,
-        key: str = "",
+        location: Location,
         *,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         body: bytes | memoryview | None = None,
     ) -> Response | Refusal:
         """A success, which the caller closes, or a refusal. Header names must be in lower case."""
+        bucket, key = location.bucket, location.key
         route = self._routes.get(bucket) or self._remember(bucket, self.account.region)
         answer = self._exchange(route, method, key, query, headers, body)
         if isinstance(answer, Refusal) and (region := self._region_in(answer, route)) and region != route.region:
             answer = self._exchange(self._remember(bucket, region), method, key, query, headers, body)
         return answer
 
-    def read(self, method: str, bucket: str, key: str, headers: Mapping[str, str]) -> Response | Refusal:
+    def read(self, method: str, location: Location, headers: Mapping[str, str]) -> Response | Refusal:
         """A GET or HEAD of an object, with the customer's key unless the object turns out to have none."""
         if not self.headers.customer_key:
-            return self.send(method, bucket, key, headers=headers)
-        answer = self.send(method, bucket, key, headers={**headers, **self.headers.customer_key})
+            return self.send(method, location, headers=headers)
+        answer = self.send(method, location, headers={**headers, **self.headers.customer_key})
         if isinstance(answer, Refusal) and answer.status == 400:
-            plain = self.send(method, bucket, key, headers=headers)
+            plain = self.send(method, location, headers=headers)
             if isinstance(plain, Response) or plain.status != 400:
                 return plain
         return answer
 
-    def describe(self, bucket: str, key: str) -> Mapping[str, str] | None:
-        """An object's headers, or None if it is missing."""
-        answer = self.read("HEAD", bucket, key, {})
-        if isinstance(answer, Response):
-            with answer:
-                return answer.headers
-        if answer.status == 404:
-            return None
-        raise answer.error
-
     def call(
         self,
         method: str,
-        bucket: str,
-        key: str = "",
+        location: Location,
         *,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] = {},
@@ -149,7 +141,7 @@ class Requests:
     ) -> Result | Refusal:
         """As `send`, for a request that changes something. A 200 that holds an error is a refusal."""
         digest = {"content-md5": content_md5(body)} if self._sends_md5 and method == "PUT" and body is not None else {}
-        answer = self.send(method, bucket, key, query=query, headers={**headers, **digest}, body=body)
+        answer = self.send(method, location, query=query, headers={**headers, **digest}, body=body)
         if isinstance(answer, Response):
             with answer:
                 result = Result(answer.headers, answer.read(_MAX_RESULT_BYTES))
@@ -158,7 +150,7 @@ class Requests:
             return result
         if method == "PUT" and body is not None and not digest and "content-md5" in str(answer.error).lower():
             self._sends_md5 = True  # Object Lock demands it. It is slow, so other buckets are spared.
-            return self.call(method, bucket, key, query=query, headers=headers, body=body)
+            return self.call(method, location, query=query, headers=headers, body=body)
         return answer
 
     def error_within(self, fields: Mapping[str, str]) -> errors.Error:

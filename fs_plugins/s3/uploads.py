@@ -1,56 +1,48 @@
 """Making an S3 object: from bytes that are written, or from another object."""
 
 import contextlib
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from warmfs.core import errors
+from warmfs.fs_plugins._objectstore.commits import Commit
+from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
+from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins.s3 import xml
 from warmfs.fs_plugins.s3.headers import TOKEN
 from warmfs.fs_plugins.s3.requests import Refusal, Requests, Result, accepted
-from warmfs.registry.appending import CHANGED
-from warmfs.registry.plugin import FileSystem
 
 MOST_PARTS = 10_000
 LARGEST_WHOLE_COPY = 5 * 10**9
 COPY_PART = 256 * 2**20
 
 
-class Key(NamedTuple):
-    bucket: str
-    name: str
-
-
 class Upload(PartUpload[str]):
-    """`headers` describe the new object. With `exclusive` there must be no old one; with `replaces`, that version."""
+    """`headers` describe the new object."""
 
     def __init__(
         self,
-        plugin: FileSystem,
+        plugin: Primitives,
         requests: Requests,
-        key: Key,
+        location: Location,
         part_size: int,
-        headers: Mapping[str, str] = {},
-        *,
-        exclusive: bool = False,
-        replaces: str | None = None,
+        headers: Mapping[str, str],
+        condition: Condition,
     ) -> None:
         super().__init__(plugin, part_size, MOST_PARTS)
-        self._plugin, self._requests, self._key = plugin, requests, key
+        self._plugin, self._requests, self._location, self._condition = plugin, requests, location, condition
+        self._commit = Commit(plugin, location, self.token)
         self._headers = {**headers, **requests.headers.creating, TOKEN: self.token}
-        self._exclusive, self._replaces = exclusive, replaces
-        self._condition = {"if-none-match": "*"} if exclusive else {"if-match": f'"{replaces}"'} if replaces else {}
         self._upload: dict[str, str] = {}  # the query that names the multipart upload
-        self._unanswered = False  # whether a commit was sent whose outcome is not known
 
     def put_whole(self, data: memoryview) -> None:
         self._publish("PUT", self._headers, data, None)
 
     def begin(self) -> None:
         def attempt() -> str:
-            answer = self._requests.call("POST", *self._key, query={"uploads": ""}, headers=self._headers)
+            answer = self._requests.call("POST", self._location, query={"uploads": ""}, headers=self._headers)
             return xml.field(accepted(answer).body, "InitiateMultipartUploadResult", "UploadId")
 
         self._upload = {"uploadId": self._plugin.retry(attempt)}
@@ -67,7 +59,7 @@ class Upload(PartUpload[str]):
 
     def discard(self) -> None:
         def attempt() -> None:
-            answer = self._requests.call("DELETE", *self._key, query=self._upload)
+            answer = self._requests.call("DELETE", self._location, query=self._upload)
             if isinstance(answer, Refusal) and answer.status != 404:
                 raise answer.error
 
@@ -77,89 +69,61 @@ class Upload(PartUpload[str]):
     def _send_part(self, number: int, headers: Mapping[str, str], data: memoryview | None) -> Result | Refusal:
         query = {**self._upload, "partNumber": str(number + 1)}
         headers = {**self._requests.headers.customer_key, **headers}
-        return self._requests.call("PUT", *self._key, query=query, headers=headers, body=data)
+        return self._requests.call("PUT", self._location, query=query, headers=headers, body=data)
 
     def _publish(self, method: str, headers: Mapping[str, str], body: bytes | memoryview, root: str | None) -> None:
         """Sends the request that makes the object appear. `root` names the document that confirms it."""
 
-        def send() -> Refusal | None:
-            fields = {**headers, **self._condition}
-            answer = self._requests.call(method, *self._key, query=self._upload, headers=fields, body=body)
-            if isinstance(answer, Refusal):
-                if isinstance(answer.error, errors.UnavailableError):
-                    raise answer.error
-                return answer
-            if root:
-                xml.document(answer.body, root)
-            return None
+        absent, version = self._condition.absent, self._condition.version
+        precondition = {"if-none-match": "*"} if absent else {"if-match": f'"{version}"'} if version else {}
 
-        def attempt() -> None:
-            try:
-                refusal = send()
-                if refusal and self._refuses_conditions(refusal):
-                    self._condition = {}
-                    refusal = send()
-            except (errors.UnavailableError, ConnectionError, TimeoutError):
-                self._unanswered = True
-                if self._is_stored():
-                    return
-                raise
-            if refusal:
-                self._settle(refusal)
+        def send() -> None:
+            fields = {**headers, **precondition}
+            answer = self._requests.call(method, self._location, query=self._upload, headers=fields, body=body)
+            if not isinstance(answer, Refusal):
+                if root:
+                    xml.document(answer.body, root)
+            elif precondition and self._refuses_conditions(answer):
+                precondition.clear()
+                send()
+            else:
+                raise self._error_for(answer)
 
-        if self._exclusive and self._plugin.retry(self._look):  # some stores ignore If-None-Match
-            raise errors.AlreadyExistsError("it already exists")
-        self._plugin.retry(attempt)
+        if absent:
+            self._commit.require_absent()
+        self._commit.run(send)
 
     def _refuses_conditions(self, refusal: Refusal) -> bool:
         """Whether the store cannot check the condition. The look just before the commit then has to do."""
-        if refusal.status == 412 and self._replaces and (now := self._look()):
-            return now.get("etag", "").strip('"') == self._replaces and now.get(TOKEN) != self.token
-        return refusal.status == 501 and bool(self._condition)
+        if refusal.status == 412 and self._condition.version and (now := self._commit.look()):
+            return now.info.version == self._condition.version and now.token != self.token
+        return refusal.status == 501
 
-    def _settle(self, refusal: Refusal) -> None:
-        """Raises, unless the refusal only shows that an earlier try succeeded."""
-        clash = refusal.status in (409, 412) or refusal.code in ("NoSuchKey", "NoSuchUpload", "PreconditionFailed")
-        if (clash or self._unanswered) and self._is_stored():
-            return
-        if not clash:
-            raise refusal.error
-        if self._unanswered and self._look() is None:
-            raise errors.Error(
-                "the reply to the commit was lost, and without permission to read the object it cannot be confirmed"
-            )
+    def _error_for(self, refusal: Refusal) -> errors.Error:
         if refusal.code == "ConditionalRequestConflict" and not self._upload:  # a multipart upload cannot go on
-            raise errors.UnavailableError(str(refusal.error))
-        if self._exclusive and (refusal.code == "PreconditionFailed" or refusal.status == 412 or self._look()):
-            raise errors.AlreadyExistsError("it already exists")
-        if self._replaces and refusal.code != "NoSuchUpload":
-            raise errors.FileChangedError(CHANGED)
-        raise errors.FailedPreconditionError(str(refusal.error))
-
-    def _is_stored(self) -> bool:
-        return (self._look() or {}).get(TOKEN) == self.token
-
-    def _look(self) -> Mapping[str, str] | None:
-        """The headers of the object that is there now: empty if there is none, None if that cannot be seen."""
-        try:
-            return self._requests.describe(*self._key) or {}
-        except (errors.PermissionDeniedError, errors.InvalidArgumentError):
-            return None
+            return errors.UnavailableError(str(refusal.error))
+        if refusal.status == 412 or refusal.code == "PreconditionFailed":
+            return self._condition.failure(refusal.error)
+        conflict = refusal.status == 409 or refusal.code in ("NoSuchKey", "NoSuchUpload")
+        if not conflict or isinstance(refusal.error, errors.UnavailableError):
+            return refusal.error
+        # These answers do not say whether another writer is the cause.
+        if self._commit.look() if self._condition.absent else refusal.code != "NoSuchUpload":
+            return self._condition.failure(refusal.error)
+        return errors.FailedPreconditionError(str(refusal.error))
 
 
 class Copy(Upload):
-    """A copy on the server of the object at `source`, whose reply had the headers `old`."""
+    """A copy on the server of the object at `source`, which `old` describes."""
 
-    def __init__(
-        self, plugin: FileSystem, requests: Requests, source: Key, target: Key, old: Mapping[str, str], size: int
-    ) -> None:
-        inherited = requests.headers.inherited(old, same_bucket=source.bucket == target.bucket)
-        super().__init__(plugin, requests, target, 1, inherited)  # one byte written stands for one part to copy
-        self._source, self._old, self._total = source, old, size
-        self._step = max(COPY_PART, -(-size // MOST_PARTS))
+    def __init__(self, plugin: Primitives, requests: Requests, source: Location, old: Head, target: Location) -> None:
+        inherited = requests.headers.inherited(old.fields, same_bucket=source.bucket == target.bucket)
+        super().__init__(plugin, requests, target, 1, inherited, Condition())  # one byte stands for one part to copy
+        self._source, self._old, self._total = source, old, old.info.size or 0
+        self._step = max(COPY_PART, math.ceil(self._total / MOST_PARTS))
         between = "/object/" if source.bucket.startswith("arn:") else "/"
-        self._origin = {"x-amz-copy-source": source.bucket + between + quote(source.name)}
-        self._origin |= requests.headers.for_source(old)
+        self._origin = {"x-amz-copy-source": source.bucket + between + quote(source.key)}
+        self._origin |= requests.headers.for_source(old.fields)
 
     def run(self, *, marked: bool) -> None:
         """With `marked`, the copy is sure to carry `token`."""
@@ -168,7 +132,7 @@ class Copy(Upload):
             return
         self._headers = tags_of(self._plugin, self._requests, self._source, self._old) | self._headers
         try:
-            self.write(bytes(-(-self._total // self._step)))
+            self.write(bytes(math.ceil(self._total / self._step)))
             self.commit()
         except BaseException:
             with contextlib.suppress(OSError):
@@ -193,20 +157,23 @@ class Copy(Upload):
             headers["x-amz-tagging-directive"] = "REPLACE"
 
         def attempt() -> None:
-            xml.document(_copied(self._requests.call("PUT", *self._key, headers=headers)), "CopyObjectResult")
+            xml.document(_copied(self._requests.call("PUT", self._location, headers=headers)), "CopyObjectResult")
 
-        self._plugin.retry(attempt)
+        if replace:
+            self._commit.run(attempt)
+        else:  # the copy keeps the source's token, so a lost reply cannot be confirmed
+            self._plugin.retry(attempt)
 
     def _pinned(self) -> dict[str, str]:
-        version, _ = xml.split_etag(self._old.get("etag", ""))
+        version = self._old.info.version
         return {"x-amz-copy-source-if-match": f'"{version}"'} if version else {}
 
 
-def tags_of(plugin: FileSystem, requests: Requests, key: Key, old: Mapping[str, str]) -> dict[str, str]:
-    """The header that gives a new object the tags of the one whose reply had the headers `old`."""
-    if old.get("x-amz-tagging-count", "0") == "0":
+def tags_of(plugin: Primitives, requests: Requests, location: Location, old: Head) -> dict[str, str]:
+    """The header that gives a new object the tags of the one that `old` describes."""
+    if old.fields.get("x-amz-tagging-count", "0") == "0":
         return {}
-    tags = plugin.retry(lambda: xml.tags(accepted(requests.call("GET", *key, query={"tagging": ""})).body))
+    tags = plugin.retry(lambda: xml.tags(accepted(requests.call("GET", location, query={"tagging": ""})).body))
     return {"x-amz-tagging": urlencode(tags, quote_via=quote)}
 
 

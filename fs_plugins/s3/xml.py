@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from warmfs.core.errors import DataLossError, Error, UnavailableError
 from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.store import FOLDER, Page
+from warmfs.fs_plugins._objectstore.objects import FOLDER, Page
 from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"

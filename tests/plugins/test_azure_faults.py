@@ -131,7 +131,8 @@ def copy_goes(relay, states):
 def test_a_rename_waits_for_a_pending_copy(client, container, relay):
     copy_goes(relay, iter(["pending", "pending", "success"]))
     client.rename(container.put("f", b"1"), container.uri("g"))
-    assert [request.start.split()[0] for request in relay.requests[-4:]] == ["PUT", "HEAD", "HEAD", "DELETE"]
+    steps = [re.sub(r" .*/", " ", request.start) for request in relay.requests[-5:]]
+    assert steps == ["PUT g", "HEAD g", "HEAD g", "HEAD f", "DELETE f"]
     assert container.names() == ["g"]
 
 

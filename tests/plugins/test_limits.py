@@ -47,7 +47,7 @@ def test_a_listing_that_comes_back_to_a_token_is_refused(connect, faulty, scheme
 
 @pytest.mark.parametrize("scheme", STORES)
 def test_only_empty_pages_in_a_row_count_towards_their_limit(connect, faulty, monkeypatch, scheme):
-    monkeypatch.setattr("warmfs.fs_plugins._objectstore.store.MOST_EMPTY_PAGES", 2)
+    monkeypatch.setattr("warmfs.fs_plugins._objectstore.paging.MOST_EMPTY_PAGES", 2)
     faulty.script(*(page(scheme, *each) for each in ["a", "b", "cf", "d", "e", ("", "g")]))
     assert len(connect(scheme).listdir(f"{scheme}://box")) == 2
     tokens = itertools.count()

@@ -70,6 +70,7 @@ class StrictGcs:
         self.objects, self.sessions, self.calls, self.faults = {}, {}, [], {}
         self.page_size, self.keep_at_most, self.rewrite_calls = 1000, None, 1
         self.tokens_issued, self.revoked = 0, set()
+        self.otherwise = lambda call, serve: serve()  # for the calls that have no fault queued
         self._generations = itertools.count(1)
 
     def put(self, key, data, /, **fields):
@@ -111,7 +112,7 @@ class StrictGcs:
             return refusal(401, f"Invalid Credentials: {headers['authorization']}")
         if self.faults.get(op):
             return self.faults[op].pop(0)(call, lambda: self._serve(call))
-        return self._serve(call)
+        return self.otherwise(call, lambda: self._serve(call))
 
     def _serve(self, call):
         if call.key and call.key not in self.objects:

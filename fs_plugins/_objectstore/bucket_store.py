@@ -1,0 +1,235 @@
+"""The filesystem that S3, GCS and Azure share, built from their primitives."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from warmfs.core.errors import (
+    Error,
+    FileChangedError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnavailableError,
+    UnsupportedError,
+)
+from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins._objectstore.deleting import delete_paths
+from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, as_folder
+from warmfs.fs_plugins._objectstore.paging import all_entries
+from warmfs.fs_plugins._objectstore.primitives import Primitives
+from warmfs.fs_plugins._transport.response import Response
+from warmfs.registry.appending import CHANGED, CheckedAppend
+from warmfs.registry.plugin import Reply, Writer
+
+
+class BucketStore(Primitives):
+    """A folder exists while any key starts with its name and a slash. `p` beside `p/q` is a file."""
+
+    def stat(self, path: str) -> FileInfo:
+        location = self.locate(path)
+        try:
+            head = None if location.is_folder_name else self.head_object(location)
+        except PermissionDeniedError:
+            # A policy that allows only `d/*` refuses the key `d`, which is a folder all the same.
+            with contextlib.suppress(PermissionDeniedError):
+                if self._has_keys(_folder(location)):
+                    return FOLDER
+            raise
+        return head.info if head else self._stat_folder(location)
+
+    @contextlib.contextmanager
+    def stream(self, path: str, offset: int, size: int, *, version: str | None = None) -> Iterator[Reply]:
+        location = self.locate(path)
+        if response := self._download(location, f"bytes={offset}-{offset + size - 1}", version):
+            with response:
+                yield self.reply_of(response, offset)
+            return
+        info = self._require_file(location, version).info  # a 416 names no version
+        if info.size is not None and offset < info.size:
+            raise UnavailableError("the store refused a range that lies inside the object")
+        yield Reply(info=info, offset=offset, chunks=())
+
+    @contextlib.contextmanager
+    def stream_tail(self, path: str, size: int) -> Iterator[Reply]:
+        if not (response := self._download(self.locate(path), f"bytes=-{size}", None)):
+            raise UnsupportedError("the store refused a range from the end")
+        with response:
+            yield self.reply_of(response, 0)
+
+    def scandir(self, path: str, *, prefix: str = "") -> Iterator[Entry]:
+        """Gives a name twice if it is both a file and a folder."""
+        folder, last_folder = _folder(self.locate(path)), None
+        hint = prefix.partition("/")[0] if self.lists_in_order(folder.bucket) else ""
+        for relative, info in self._scan(folder, hint, flat=False):
+            name, slash, _ = relative.partition("/")
+            if slash and name != last_folder:
+                last_folder = name
+                yield name, FOLDER
+            elif name and not slash:  # the folder's own marker has no name
+                yield name, info
+
+    def scantree(self, path: str, *, prefix: str = "") -> Iterator[Entry]:
+        folder = _folder(self.locate(path))
+        if not folder.bucket or not self.lists_in_order(folder.bucket):
+            raise self._lacks("flat listing here")
+        return self._scan(folder, prefix, flat=True)
+
+    def create(self, path: str, *, exclusive: bool) -> Writer:
+        return self.put_object(self._locate_target(path), Condition(absent=exclusive), None)
+
+    def append(self, path: str) -> Writer:
+        location = self._locate_target(path)
+
+        def create(old: FileInfo | None) -> Writer:
+            if old is None:
+                return self.put_object(location, Condition(absent=True), None)
+            if head := self.retry(lambda: self.head_object(location)):
+                return self.put_object(location, Condition(version=old.version), head)
+            raise FileChangedError(CHANGED)
+
+        return CheckedAppend(self, path, create)
+
+    def delete(self, path: str) -> None:
+        location = self.locate(path)
+        if not location.key:
+            raise UnsupportedError("warmfs does not remove buckets or containers")
+        self._delete(location, None)
+
+    def remove_many(self, paths: Sequence[str]) -> Iterator[tuple[str, Exception]]:
+        return delete_paths(self, paths)
+
+    def mkdir(self, path: str) -> None:
+        super().mkdir(path)
+        if not self.locate(path).key:
+            raise UnsupportedError("there is no such bucket or container, and warmfs does not make them")
+
+    def copy(self, source: str, target: str) -> None:
+        old, new = self.locate(source), self._locate_target(target)
+        head = self.retry(lambda: self._require_file(old, None))
+        if not self.is_same_object(old, new):
+            self.copy_object(old, head, new, marked=False)
+
+    def rename(self, source: str, target: str) -> None:
+        old, new = self.locate(source), self._locate_target(target)
+        head = self.retry(lambda: self._require_file(old, None))
+        if self.is_same_object(old, new):
+            return
+        token = self.copy_object(old, head, new, marked=old.key == new.key)
+
+        def is_left_to_delete() -> bool:
+            now = self.retry(lambda: self.head_object(old))
+            # The copy's token shows at the source if the two buckets are one under two names.
+            if now is None or (token and now.token == token):
+                return False
+            if (now.info, now.token) != (head.info, head.token):
+                raise FileChangedError("the source changed after it was copied, so it was kept") from None
+            return True
+
+        if is_left_to_delete():  # some stores ignore the delete's condition
+            try:
+                self._delete(old, head.info.version)
+            except (FileChangedError, InvalidArgumentError, PermissionDeniedError, UnsupportedError):
+                if is_left_to_delete():  # other stores, and some policies, refuse every condition
+                    self._delete(old, None)
+
+    def _locate_target(self, path: str) -> Location:
+        location = self.locate(path)
+        if location.is_folder_name:
+            raise IsDirectoryError("it names a folder, not a file")
+        if fault := self.key_fault(location.key):
+            raise InvalidArgumentError(fault)
+        return location
+
+    def _download(self, location: Location, span: str, version: str | None) -> Response | None:
+        try:
+            if not location.is_folder_name:
+                return self.get_object(location, span, version)
+        except NotFoundError:
+            pass
+        raise self._no_object(location, version)
+
+    def _require_file(self, location: Location, version: str | None) -> Head:
+        if location.is_folder_name or not (head := self.head_object(location)):
+            raise self._no_object(location, version)
+        if version not in (None, head.info.version):
+            raise FileChangedError("the object was replaced")
+        if head.info.is_dir:
+            raise IsDirectoryError("it is a folder")
+        return head
+
+    def _no_object(self, location: Location, version: str | None) -> Error:
+        """The error for reading a name that no object has."""
+        if version is not None:
+            return FileChangedError("the object was removed")
+        self._stat_folder(location)
+        return IsDirectoryError("it is a folder")
+
+    def _stat_folder(self, location: Location) -> FileInfo:
+        """For a name that no object has. The listing also shows that a HEAD's bare 404 came from a real store."""
+        folder = _folder(location)
+        if not folder.key:
+            if folder.bucket:
+                self.list_page(folder, "", 1, flat=False)
+            return FOLDER
+        try:
+            if self._has_keys(folder) or (location == folder and self._folder_object(folder)):
+                return FOLDER
+        except PermissionDeniedError:
+            if self._visible(folder) or (location == folder and self._folder_object(folder)):  # markers still show
+                return FOLDER
+            if location == folder:  # the store has not said that anything is missing
+                raise
+        raise NotFoundError("no such object or folder")
+
+    def _scan(self, folder: Location, hint: str, *, flat: bool) -> Iterator[Entry]:
+        """The entries below a folder that start with `hint`, by their relative paths."""
+        marked = flat and not hint and self._folder_object(folder) is not None
+        if marked:
+            yield "", FOLDER
+        exists, start = marked or not folder.key, len(folder.key)
+        for key, info in self._entries(folder, hint, self.page_size, flat=flat):
+            exists = True
+            if not (marked and key == folder.key):
+                yield key[start:], FOLDER if key.endswith("/") else info
+        if exists or (hint and self._has_keys(folder)):
+            return
+        if not (namesake := self._namesake(folder)):
+            raise NotFoundError("no such folder")
+        if not namesake.info.is_dir:
+            raise NotDirectoryError("it is a file")
+
+    def _entries(self, folder: Location, hint: str, limit: int, *, flat: bool) -> Iterator[Entry]:
+        prefix = folder.with_key(folder.key + hint)
+        return all_entries(
+            folder.key, lambda token: self.retry(lambda: self.list_page(prefix, token, limit, flat=flat))
+        )
+
+    def _has_keys(self, folder: Location) -> bool:
+        return not self.key_fault(folder.key) and any(self._entries(folder, "", 1, flat=False))
+
+    def _folder_object(self, folder: Location) -> Head | None:
+        """The object `d` that stands for the folder `d/`, on a store that has such objects."""
+        head = self._namesake(folder) if self.has_folder_objects else None
+        return head if head and head.info.is_dir else None
+
+    def _namesake(self, folder: Location) -> Head | None:
+        """The object `d`, for the folder `d/`."""
+        stem = folder.with_key(folder.key[:-1])
+        return None if stem.is_folder_name else self._visible(stem)
+
+    def _visible(self, location: Location) -> Head | None:
+        """The object, if there is one that the credentials can see."""
+        try:
+            return self.retry(lambda: self.head_object(location))
+        except (PermissionDeniedError, InvalidArgumentError):  # a hierarchical namespace refuses a final slash
+            return None
+
+    def _delete(self, location: Location, version: str | None) -> None:
+        with contextlib.suppress(NotFoundError):
+            self.retry(lambda: self.delete_object(location, version))
+
+
+def _folder(location: Location) -> Location:
+    return location.with_key(as_folder(location.key))
