@@ -1,4 +1,8 @@
-"""Opening a socket along a route. urllib3 does the tunnels, and the TLS if the proxy is https."""
+"""Opening a socket along a route. urllib3 does the tunnels, and the TLS if the proxy is https.
+
+OpenSSL takes global locks, without the GIL, while it makes a context, loads certificates or shakes hands. A child that
+was forked meanwhile would wait for them for ever, so those steps run in `forking.importing`.
+"""
 
 import encodings.idna  # noqa: F401 (or the first look-up would import it, perhaps during a fork)
 import http.client
@@ -29,6 +33,10 @@ from warmfs.fs_plugins._transport.tls import TlsSocket
 
 def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     """Trusts the certificates in `ca_bundle` alone or, without one, the system's."""
+    return forking.importing(lambda: _load_tls_context(ca_bundle))
+
+
+def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     context = create_urllib3_context()
     context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
     context.set_alpn_protocols(["http/1.1"])
@@ -50,7 +58,9 @@ def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.soc
     unfinished = _Unfinished(connection)
     forking.watch(unfinished)
     try:
-        if route.proxy:
+        if isinstance(connection, HTTPSConnection):
+            forking.importing(connection.connect)
+        elif route.proxy:
             connection.connect()
         else:
             _connect(connection, route.address.host, timeout)

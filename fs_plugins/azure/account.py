@@ -16,6 +16,7 @@ from azure.core.pipeline.transport import HttpRequest
 from azure.storage.blob import BlobServiceClient
 
 from warmfs.core.errors import InvalidArgumentError, PermissionDeniedError, UnavailableError
+from warmfs.core.process import forking
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.cleaning import trimmed
@@ -119,7 +120,8 @@ class Tokens:
         self._refreshing: dict[None, Completion[str]] = {}
 
     def current(self) -> str:
-        return self._fresh() or share(self._refreshing, None, self._refresh, patience=self._context.timeout)
+        # Forks wait, because azure-identity imports modules and uses OpenSSL as it goes.
+        return self._fresh() or share(self._refreshing, None, lambda: forking.importing(self._refresh))
 
     def close(self) -> None:
         if self._credential:

@@ -107,7 +107,11 @@ class Account:
         return None if self._credentials is None else self._renewed(refused)
 
     def _renewed(self, old: Grant) -> Grant:
-        return share(self._refreshing, None, lambda: self._refresh() if self._grant is old else self._grant)
+        def renew() -> Grant:
+            # Forks wait, because google-auth imports modules and uses OpenSSL as it goes.
+            return forking.importing(self._refresh) if self._grant is old else self._grant
+
+        return share(self._refreshing, None, renew)
 
     def _refresh(self) -> Grant:
         headers: dict[str, str] = {}
@@ -115,9 +119,7 @@ class Account:
             verify = {"verify": self._ca_bundle} if self._ca_bundle else {}
             send = _auth.transport.requests.Request(session)
             request = functools.partial(send, timeout=self._context.timeout, **verify)
-            # Finding credentials imports the module for their kind.
-            credentials = self._credentials or forking.importing(self._find_credentials)
-            self._credentials = credentials
+            self._credentials = credentials = self._credentials or self._find_credentials()
             credentials.refresh(request)
             credentials.apply(headers)
         until = math.inf

@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 import botocore.exceptions
 import botocore.session
 from botocore.configprovider import ConfiguredEndpointProvider
-from botocore.credentials import Credentials, ReadOnlyCredentials
+from botocore.credentials import Credentials, ReadOnlyCredentials, RefreshableCredentials
 from botocore.endpoint_provider import EndpointProvider
 from botocore.utils import ensure_boolean
 
 from warmfs.core.errors import InvalidArgumentError, PermissionDeniedError, UnavailableError, UnsupportedError
+from warmfs.core.process import forking
 from warmfs.core.sync.once import Once
 from warmfs.fs_plugins._transport.cleaning import VISIBLE, clean_endpoint, trimmed
 from warmfs.registry.options import Options, option
@@ -123,7 +124,10 @@ class Account:
             return None
         source = self._credentials()
         with _credential_errors():
-            found = source.get_frozen_credentials()
+            if isinstance(source, RefreshableCredentials) and source.refresh_needed():
+                found = forking.importing(source.get_frozen_credentials)  # a refresh imports modules and uses OpenSSL
+            else:
+                found = source.get_frozen_credentials()
         if not VISIBLE.fullmatch(f"{found.access_key}{found.token}"):
             raise InvalidArgumentError("the access key or session token holds a space, control or non-ASCII character")
         return found
@@ -163,7 +167,7 @@ class Account:
             missing = "secret_access_key" if key else "access_key_id"
             raise InvalidArgumentError(f"the S3 keys are incomplete: the option {missing!r} is not set")
         with _credential_errors():
-            found: Credentials | None = self._session.get_credentials()
+            found: Credentials | None = forking.importing(self._session.get_credentials)
         if found is None:
             raise PermissionDeniedError(
                 "no AWS credentials were found; set them in the environment, a profile or the options, "
