@@ -53,10 +53,15 @@ class Connection:
         # Unlike __del__, this runs before the socket's own finaliser can warn, in a cycle or at exit too.
         self._finaliser = weakref.finalize(self, sock.close)
         self.closed = False
-        self._kernel_waits = _KERNEL_WAITS and type(sock) in (socket.socket, TlsSocket)
-        sock.settimeout(None if self._kernel_waits else _TICK)
+        sock.settimeout(None)
+        # Under gevent the descriptor never blocks, so the kernel's time-out would never end a wait.
+        self._kernel_waits = (
+            _KERNEL_WAITS and type(sock) in (socket.socket, TlsSocket) and os.get_blocking(sock.fileno())
+        )
         if self._kernel_waits:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TICK_AS_TIMEVAL)
+        else:
+            sock.settimeout(_TICK)
 
     def send(self, head: bytes, body: memoryview | None) -> None:
         sock = self._socket

@@ -14,7 +14,7 @@ from typing import cast
 
 import urllib3.exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
-from urllib3.util import Url, create_urllib3_context
+from urllib3.util import Url
 
 from warmfs.core.errors import (
     Error,
@@ -37,18 +37,18 @@ def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
 
 
 def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
-    context = create_urllib3_context()
-    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
-    context.set_alpn_protocols(["http/1.1"])
-    if ca_bundle is None:
-        context.load_default_certs()
-        return context
     try:
-        context.load_verify_locations(ca_bundle)
+        # urllib3's own function recurses for ever if gevent has patched `ssl` since urllib3 was imported.
+        context = ssl.create_default_context(cafile=ca_bundle)
     except (OSError, ValueError) as error:
         # Left as it is, a missing bundle would pass for a missing remote file.
         message = f"option 'ca_bundle': cannot load PEM certificates from {ca_bundle!r}: {cause_of(error)}"
         raise InvalidArgumentError(message) from None
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.hostname_checks_common_name = False
+    context.options |= ssl.OP_NO_TICKET
+    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
+    context.set_alpn_protocols(["http/1.1"])
     return context
 
 
