@@ -89,7 +89,8 @@ class Account:
         self._signer: Any = None
         if settings.key:
             credential = {"account_name": settings.name, "account_key": settings.key}
-            with BlobServiceClient(self.endpoint, credential) as client:
+            # Forks wait, because the SDK's first client runs a subprocess under a lock.
+            with forking.importing(lambda: BlobServiceClient(self.endpoint, credential)) as client:
                 self._signer = client.credential
 
     def url(self, resource: str, query: Mapping[str, str] | None = None) -> str:
@@ -242,10 +243,9 @@ def _settings(options: AzureOptions) -> Settings:
 
 def _parse_connection_string(text: str) -> Settings:
     fields = (field.partition("=") for field in text.split(";") if field.strip())
+    text = ";".join(name.strip() + equals + value.strip() for name, equals, value in fields)
     try:
-        with BlobServiceClient.from_connection_string(
-            ";".join(name.strip() + equals + value.strip() for name, equals, value in fields)
-        ) as client:
+        with forking.importing(lambda: BlobServiceClient.from_connection_string(text)) as client:
             endpoint, _, sas = client.url.partition("?")
             key = getattr(client.credential, "account_key", "")
             return Settings((client.account_name or "").lower(), endpoint.rstrip("/"), key, sas)

@@ -12,7 +12,8 @@ from tests.servers.faulty import Fault
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
-# OpenSSL takes global locks in these calls, without the GIL. An import holds its module's lock.
+# OpenSSL takes global locks in these calls, without the GIL. An import holds its module's lock, and
+# a child would keep a subprocess's pipes open.
 UNGUARDED_STEPS = """
     import contextlib, logging, ssl
     from warmfs.core.process import forking
@@ -43,6 +44,7 @@ UNGUARDED_STEPS = """
     watch(ssl.SSLObject, "do_handshake")
     watch(ssl.SSLSocket, "do_handshake")
     sys.addaudithook(lambda event, arguments: event == "import" and note(f"import {arguments[0]}"))
+    sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and note(event))
     for call in client.read, client.stat, client.listdir, client.rmtree, lambda uri: client.write(uri, b"data"):
         with contextlib.suppress(OSError):
             call(uri)
@@ -89,7 +91,13 @@ def unguarded_steps(server, ca_bundle):
 
 @pytest.mark.parametrize(
     ("scheme", "options"),
-    [("https", {}), ("s3", {}), ("gs", {"token": "dummy"}), ("az", {"account_name": "one", "account_key": "a2V5"})],
+    [
+        ("https", {}),
+        ("s3", {}),
+        ("gs", {"token": "dummy"}),
+        ("az", {"account_name": "one", "account_key": "a2V5"}),
+        ("az", {"connection_string": "AccountName=one;AccountKey=a2V5"}),
+    ],
 )
 def test_forks_wait_for_the_first_requests(unguarded_steps, scheme, options):
     assert unguarded_steps(scheme, **options) == "[] True"
