@@ -20,9 +20,9 @@ from warmfs.core.process import forking
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.cleaning import trimmed
+from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.registry.options import Options, option
 from warmfs.registry.options.values import Size
-from warmfs.registry.retry import Context
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,62}")
 # A token is good for any account, so a URI alone can send it only to Azure's own hosts.
@@ -99,7 +99,7 @@ class Account:
         text = "&".join(filter(None, [*pairs, self._sas]))
         return f"{self.endpoint}/{quote(resource, safe='/$')}" + (f"?{text}" if text else "")
 
-    def authorise(self, method: str, url: str, headers: Mapping[str, str]) -> dict[str, str]:
+    def authorise(self, method: str, url: str, headers: Mapping[str, str], timeout: float) -> dict[str, str]:
         """`headers`, whose names are in lower case, with the date and the credentials."""
         headers = {**headers, "x-ms-date": email.utils.formatdate(usegmt=True)}
         if self._signer:
@@ -107,43 +107,42 @@ class Account:
             self._signer.on_request(PipelineRequest(request, PipelineContext(None)))
             headers["Authorization"] = request.headers["Authorization"]
         elif self._tokens:
-            headers["Authorization"] = f"Bearer {self._tokens.current()}"
+            headers["Authorization"] = f"Bearer {self._tokens.current(timeout)}"
         return headers
 
 
 class Tokens:
     """Microsoft Entra tokens from DefaultAzureCredential. Threads share one refresh."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self) -> None:
         self._credential: Any = None
         self._token: AccessToken | None = None
         self._refreshing: dict[None, Completion[str]] = {}
 
-    def current(self) -> str:
+    def current(self, timeout: float) -> str:
         # Forks wait, because azure-identity imports modules and uses OpenSSL as it goes.
-        return self._fresh() or share(self._refreshing, None, lambda: forking.importing(self._refresh))
+        return self._fresh() or share(self._refreshing, None, lambda: forking.importing(lambda: self._refresh(timeout)))
 
     def close(self) -> None:
-        if self._credential:
-            self._credential.close()
+        """Another instance may still be using it, so a later refresh starts anew."""
+        credential, self._credential = self._credential, None
+        if credential:
+            credential.close()
 
     def _fresh(self) -> str | None:
         token = self._token
         return token.token if token and token.expires_on - time.time() > _REFRESH_MARGIN else None
 
-    def _refresh(self) -> str:
+    def _refresh(self, timeout: float) -> str:
         if fresh := self._fresh():
             return fresh
         import azure.identity  # slow, and not needed with a key
 
         try:
-            if self._credential is None:
-                timeout = self._context.timeout
-                self._credential = azure.identity.DefaultAzureCredential(
-                    retry_total=0, connection_timeout=timeout, read_timeout=timeout
-                )
-            token: AccessToken = self._credential.get_token(_SCOPE)
+            self._credential = credential = self._credential or azure.identity.DefaultAzureCredential(
+                retry_total=0, connection_timeout=timeout, read_timeout=timeout
+            )
+            token: AccessToken = credential.get_token(_SCOPE)
         except (AzureError, ValueError) as error:
             if self._token and self._token.expires_on > time.time():
                 return self._token.token
@@ -161,15 +160,15 @@ class Tokens:
 class Accounts:
     """Finds the account that a URI means. Making one uses no network."""
 
-    def __init__(self, options: AzureOptions, context: Context) -> None:
+    def __init__(self, options: AzureOptions) -> None:
         self.settings = _settings(options)
-        self.tokens = Tokens(context)
+        self.tokens = Tokens()
         self._options = options
-        self._known: dict[str, Account] = {}
+        self._known = Memo[str, Account]()
 
     def find(self, host: str) -> Account:
         """`host` is what follows the @ in a URI, or empty."""
-        return self._known.get(host) or self._known.setdefault(host, self._make(host))
+        return self._known.get(host) or self._known.put(host, self._make(host))
 
     def _make(self, host: str) -> Account:
         settings, options, suffix = self.settings, self._options, None

@@ -10,6 +10,7 @@ from warmfs.core import errors
 from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.replies import masked, status_error
 from warmfs.fs_plugins._transport.response import Response
+from warmfs.fs_plugins._transport.sharing import per_account
 from warmfs.fs_plugins._transport.transport import Transport, clean_headers
 from warmfs.fs_plugins.azure.account import Accounts, AzureOptions
 from warmfs.registry.retry import Context
@@ -42,7 +43,8 @@ class Requests:
     """Any thread may call it, from within an attempt."""
 
     def __init__(self, options: AzureOptions, context: Context) -> None:
-        self.accounts = Accounts(options, context)
+        self.accounts = per_account(context, options, lambda: Accounts(options))
+        self._context = context
         self.upload_headers = _upload_headers(options.upload_headers)
         self._customer_key = {name: value for name, value in self.upload_headers.items() if name in _CUSTOMER_KEY}
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
@@ -62,7 +64,7 @@ class Requests:
         headers = {**(headers or {}), "x-ms-version": _SERVICE_VERSION}
         if body is not None:
             headers["content-length"] = str(len(body))
-        headers = self.accounts.find(blob.account).authorise(method, url, headers)
+        headers = self.accounts.find(blob.account).authorise(method, url, headers, self._context.timeout)
         response = self._transport.request(method, url, headers, body)
         if response.status < 300:
             return response
@@ -78,10 +80,10 @@ class Requests:
 
     def delete_batch(self, container: Location, names: Sequence[str]) -> set[int]:
         """Deletes blobs of one container, and gives the positions of those that the reply shows to be gone."""
-        boundary, lines = f"batch_{uuid.uuid4()}", []
+        account, boundary, lines = self.accounts.find(container.account), f"batch_{uuid.uuid4()}", []
         for number, name in enumerate(names):
             url = self.url(container.with_key(name))
-            headers = self.accounts.find(container.account).authorise("DELETE", url, {"Content-Length": "0"})
+            headers = account.authorise("DELETE", url, {"Content-Length": "0"}, self._context.timeout)
             lines += [f"--{boundary}", "Content-Type: application/http", "Content-Transfer-Encoding: binary"]
             lines += [f"Content-ID: {number}", "", f"DELETE /{url.split('/', 3)[3]} HTTP/1.1"]
             lines += [*(f"{field}: {value}" for field, value in headers.items()), ""]

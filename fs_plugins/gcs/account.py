@@ -24,7 +24,6 @@ from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.cleaning import VISIBLE, clean_endpoint, trimmed
 from warmfs.registry.options import Options, option
 from warmfs.registry.options.values import Size
-from warmfs.registry.retry import Context
 
 GOOGLE = "https://storage.googleapis.com"
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
@@ -70,10 +69,9 @@ class Grant(NamedTuple):
 
 
 class Account:
-    """Any thread may call it, and none takes a lock. Credentials are looked for when first needed."""
+    """Any thread may call it. Credentials are looked for when first needed, with that caller's `timeout`."""
 
-    def __init__(self, options: GcsOptions, context: Context) -> None:
-        self._context = context
+    def __init__(self, options: GcsOptions) -> None:
         self._ca_bundle = os.path.expanduser(options.ca_bundle) if options.ca_bundle else None
         self._file, token = trimmed(options.credentials_file), trimmed(options.token)
         endpoint = trimmed(options.endpoint_url)
@@ -98,27 +96,27 @@ class Account:
         # At Google a bucket's name is unique. Elsewhere, tenants may each have a bucket of the same name.
         self.store = (self.endpoint, "" if self.endpoint == GOOGLE else identity)
 
-    def grant(self) -> Grant:
+    def grant(self, timeout: float) -> Grant:
         grant = self._grant
-        return grant if time.time() < grant.until else self._renewed(grant)
+        return grant if time.time() < grant.until else self._renewed(grant, timeout)
 
-    def instead_of(self, refused: Grant) -> Grant | None:
+    def instead_of(self, refused: Grant, timeout: float) -> Grant | None:
         """A newer grant than one that the store refused, if these credentials can be refreshed."""
-        return None if self._credentials is None else self._renewed(refused)
+        return None if self._credentials is None else self._renewed(refused, timeout)
 
-    def _renewed(self, old: Grant) -> Grant:
+    def _renewed(self, old: Grant, timeout: float) -> Grant:
         def renew() -> Grant:
             # Forks wait, because google-auth imports modules and uses OpenSSL as it goes.
-            return forking.importing(self._refresh) if self._grant is old else self._grant
+            return forking.importing(lambda: self._refresh(timeout)) if self._grant is old else self._grant
 
         return share(self._refreshing, None, renew)
 
-    def _refresh(self) -> Grant:
+    def _refresh(self, timeout: float) -> Grant:
         headers: dict[str, str] = {}
         with _credential_errors(), requests.Session() as session:
             verify = {"verify": self._ca_bundle} if self._ca_bundle else {}
             send = _auth.transport.requests.Request(session)
-            request = functools.partial(send, timeout=self._context.timeout, **verify)
+            request = functools.partial(send, timeout=timeout, **verify)
             self._credentials = credentials = self._credentials or self._find_credentials()
             credentials.refresh(request)
             credentials.apply(headers)

@@ -11,6 +11,7 @@ from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.cleaning import trimmed
 from warmfs.fs_plugins._transport.replies import masked, status_error
+from warmfs.fs_plugins._transport.sharing import per_account
 from warmfs.fs_plugins._transport.transport import Response, Transport
 from warmfs.fs_plugins.gcs.account import Account, GcsOptions
 from warmfs.registry.retry import Context
@@ -26,7 +27,8 @@ class Requests:
     """Any thread may call it, from within an attempt."""
 
     def __init__(self, options: GcsOptions, context: Context) -> None:
-        self.account = Account(options, context)
+        self.account = per_account(context, options, lambda: Account(options))
+        self._context = context
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
         project = trimmed(options.user_project)
         self._billing = {"userProject": project} if project else {}
@@ -47,12 +49,12 @@ class Requests:
         timeout: float | None = None,
     ) -> Response:
         """A 2xx reply, or one with a status in `also`, which the caller closes. Any other is raised."""
-        url, grant, headers = self.account.endpoint + target, self.account.grant(), headers or {}
+        url, grant, headers = self.account.endpoint + target, self.account.grant(self._context.timeout), headers or {}
         response = self._transport.request(method, url, {**grant.headers, **headers}, body, timeout=timeout)
         if response.status == 401:
             with response:
                 refusal = _refusal(response, target, {**grant.headers, **headers})
-            if not (newer := self.account.instead_of(grant)):
+            if not (newer := self.account.instead_of(grant, self._context.timeout)):
                 raise refusal
             grant = newer
             response = self._transport.request(method, url, {**grant.headers, **headers}, body, timeout=timeout)

@@ -18,6 +18,7 @@ from warmfs.core.errors import InvalidArgumentError, PermissionDeniedError, Unav
 from warmfs.core.process import forking
 from warmfs.core.sync.once import Once
 from warmfs.fs_plugins._transport.cleaning import VISIBLE, clean_endpoint, trimmed
+from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.registry.options import Options, option
 from warmfs.registry.options.values import Size
 
@@ -75,6 +76,7 @@ class Account:
     """Any thread may call it. Making one reads local files only; credentials are looked for when first needed."""
 
     def __init__(self, options: S3Options) -> None:
+        self.routes = Memo[str, Route]()  # by bucket, in the region where it was last found
         self._options = options
         self._credentials = Once(self._find_credentials)
         self._rules = Once(self._load_rules)

@@ -11,6 +11,7 @@ from warmfs.core import errors
 from warmfs.core.errors import printable
 from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.replies import masked, status_error
+from warmfs.fs_plugins._transport.sharing import per_account
 from warmfs.fs_plugins._transport.transport import Response, Transport
 from warmfs.fs_plugins.s3.account import REGION, Account, Route, S3Options
 from warmfs.fs_plugins.s3.headers import Headers, content_md5
@@ -20,7 +21,6 @@ from warmfs.registry.retry import Context
 
 T = TypeVar("T")
 
-_MAX_ROUTES = 1024
 _MAX_DETAIL = 300
 _MAX_RESULT_BYTES = 16 * 2**20  # room for an error about each of 1,000 long keys
 _PATH = re.compile(
@@ -93,14 +93,13 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 class Requests:
-    """Any thread may call it, from within an attempt. It takes no lock once the credentials are found."""
+    """Any thread may call it, from within an attempt."""
 
     def __init__(self, options: S3Options, context: Context) -> None:
-        self.account = Account(options)
+        self.account = per_account(context, options, lambda: Account(options))
         self._transport = Transport(context, ca_bundle=self.account.ca_bundle)
         self.headers = Headers(options)
         self._sends_md5 = options.anonymous  # with no signature, nothing else checks a body
-        self._routes: dict[str, Route] = {}
 
     def send(
         self,
@@ -113,7 +112,7 @@ class Requests:
     ) -> Response | Refusal:
         """A success, which the caller closes, or a refusal. Header names must be in lower case."""
         bucket, key = location.bucket, location.key
-        route = self._routes.get(bucket) or self._remember(bucket, self.account.region)
+        route = self.account.routes.get(bucket) or self._remember(bucket, self.account.region)
         answer = self._exchange(route, method, key, query, headers, body)
         if isinstance(answer, Refusal) and (region := self._region_in(answer, route)) and region != route.region:
             answer = self._exchange(self._remember(bucket, region), method, key, query, headers, body)
@@ -163,10 +162,7 @@ class Requests:
         self._transport.close()
 
     def _remember(self, bucket: str, region: str) -> Route:
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        self._routes[bucket] = route = self.account.route(bucket, region)
-        return route
+        return self.account.routes.put(bucket, self.account.route(bucket, region))
 
     def _region_in(self, refusal: Refusal, route: Route) -> str | None:
         """The bucket's region, if the refusal may be about that."""

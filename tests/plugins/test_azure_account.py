@@ -34,11 +34,11 @@ def context():
 
 
 def account(host="", **options):
-    return Accounts(AzureOptions(**options), context()).find(host)
+    return Accounts(AzureOptions(**options)).find(host)
 
 
 def authorization(found):
-    return found.authorise("GET", found.url("box/f"), {}).get("Authorization", "")
+    return found.authorise("GET", found.url("box/f"), {}, 5).get("Authorization", "")
 
 
 @pytest.mark.parametrize("names", [("ACCOUNT_NAME", "ACCOUNT_KEY"), ("ACCOUNT", "KEY")])

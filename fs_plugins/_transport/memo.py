@@ -1,0 +1,40 @@
+"""A small table of results that can always be worked out again."""
+
+import contextlib
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from warmfs.core.sync.locks import Mutex, StalledError
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_MOST_ENTRIES = 1024
+
+
+class Memo(Generic[K, V]):
+    """Any thread may call it. It forgets its oldest entry when full, and acts as if empty while its lock is stalled."""
+
+    def __init__(self) -> None:
+        self._lock = Mutex()
+        self._entries: dict[K, V] = {}
+
+    def get(self, key: K) -> V | None:
+        try:
+            return self._lock.run(self._entries.get, key)
+        except StalledError:
+            return None
+
+    def put(self, key: K, value: V) -> V:
+        with contextlib.suppress(StalledError):
+            self._lock.run(self._insert, key, value)
+        return value
+
+    def discard(self, key: K) -> None:
+        with contextlib.suppress(StalledError):
+            self._lock.run(lambda: self._entries.pop(key, None))
+
+    def _insert(self, key: K, value: V) -> None:
+        self._entries[key] = value
+        if len(self._entries) > _MOST_ENTRIES:
+            del self._entries[next(iter(self._entries))]
