@@ -4,28 +4,33 @@ import contextlib
 import io
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from warmfs.core.errors import AlreadyExistsError, FileChangedError, IsDirectoryError, NotDirectoryError, NotFoundError
 from warmfs.core.file_info import FileInfo
+from warmfs.core.sync.locks import Mutex, StalledError
 from warmfs.fs_plugins._objectstore.objects import FOLDER, as_folder
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.registry.plugin import Reply, Writer
 
-# Shared by every client, and inherited by a forked child. It needs no lock: entries are immutable and replaced
-# whole, and it is only ever iterated as a copy.
+T = TypeVar("T")
+
+# Shared by every client, and inherited by a forked child. Entries are immutable.
 _files: dict[str, tuple[bytes, FileInfo]] = {}
+_lock = Mutex()  # guards `_files`
 
 
 def put(path: str, data: bytes) -> None:
     """Makes or replaces the file memory://PATH."""
-    _files[path] = _new_entry(bytes(data))
+    entry = _new_entry(bytes(data))
+    _locked(lambda: _files.update({path: entry}))
 
 
 def discard(path: str) -> None:
     """Removes the file memory://PATH, if it is there."""
-    _files.pop(path, None)
+    _locked(lambda: _files.pop(path, None))
 
 
 class MemoryFileSystem(ObjectStore):
@@ -37,7 +42,7 @@ class MemoryFileSystem(ObjectStore):
         if found := _file_at(path):
             return found[1]
         folder = as_folder(path)
-        if not folder or any(key.startswith(folder) for key in _files.copy()):
+        if not folder or any(key.startswith(folder) for key in _locked(_files.copy)):
             return FOLDER
         raise NotFoundError("no such file or folder")
 
@@ -57,7 +62,7 @@ class MemoryFileSystem(ObjectStore):
 
     def scantree(self, path: str, *, prefix: str = "") -> Iterator[tuple[str, FileInfo]]:
         folder = as_folder(path)
-        below = {key[len(folder) :]: info for key, (_, info) in _files.copy().items() if key.startswith(folder)}
+        below = {key[len(folder) :]: info for key, (_, info) in _locked(_files.copy).items() if key.startswith(folder)}
         if folder and not below:
             raise NotDirectoryError("it is a file") if _file_at(path) else NotFoundError("no such folder")
         for rest in sorted(rest for rest in below if rest.startswith(prefix)):
@@ -92,9 +97,17 @@ class MemoryFileSystem(ObjectStore):
             put(target, data)
 
     def rename(self, source: str, target: str) -> None:
-        self.copy(source, target)
-        if source != target:
-            discard(source)
+        def move() -> bool:
+            if found := _files.get(source):
+                _files[target] = found  # first, so that Ctrl-C cannot lose the file
+                _files.pop(source, None)
+            return found is not None
+
+        while True:
+            self._require_file(source)
+            _require_file_name(target)
+            if source == target or _locked(move):
+                return
 
     def _require_file(self, path: str) -> tuple[bytes, FileInfo]:
         while not (found := _file_at(path)):
@@ -118,12 +131,19 @@ class _Draft:
     def commit(self) -> None:
         entry = _new_entry(self._buffer.getvalue())
         if not self._exclusive:
-            _files[self._path] = entry
-        elif _files.setdefault(self._path, entry) is not entry:
+            _locked(lambda: _files.update({self._path: entry}))
+        elif _locked(lambda: _files.setdefault(self._path, entry)) is not entry:
             raise AlreadyExistsError("it already exists")
 
     def abort(self) -> None:
         self._buffer.close()
+
+
+def _locked(action: Callable[[], T]) -> T:
+    try:
+        return _lock.run(action)
+    except StalledError:  # the holder is stopped, and there is no other copy of the files to turn to
+        return action()
 
 
 def _new_entry(data: bytes) -> tuple[bytes, FileInfo]:
@@ -136,4 +156,4 @@ def _require_file_name(path: str) -> None:
 
 
 def _file_at(path: str) -> tuple[bytes, FileInfo] | None:
-    return None if path == as_folder(path) else _files.get(path)  # a key such as `d/` only marks a folder
+    return None if path == as_folder(path) else _locked(lambda: _files.get(path))  # `d/` only marks a folder

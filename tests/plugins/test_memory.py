@@ -1,4 +1,7 @@
+import itertools
 import os
+import sys
+import threading
 
 import pytest
 
@@ -88,3 +91,33 @@ def test_rmtree_takes_markers_and_odd_keys(client):
         memory.put(key, b"")
     client.rmtree("memory://d")
     assert list(memory._files) == ["d2", "x"]
+
+
+def test_a_rename_loses_no_write_to_its_source(client):
+    def rename_with_a_write_at(moment):
+        """The files afterwards, or None if the rename has fewer steps."""
+        steps, writer = itertools.count(), threading.Thread(target=memory.put, args=("a", b"new"))
+
+        def write(frame, event, argument):
+            if frame.f_code.co_filename != memory.__file__:
+                return None
+            if next(steps) == moment:
+                writer.start()
+                writer.join(0.05)  # it ends at once, unless it has to wait for the rename
+            return write
+
+        memory.put("a", b"old")
+        tracer = sys.gettrace()
+        sys.settrace(write)
+        try:
+            client.rename("memory://a", "memory://b")
+        finally:
+            sys.settrace(tracer)
+        if not writer.ident:
+            return None
+        writer.join()
+        return [client.read(uri) for uri in client.glob("memory://*")]
+
+    outcomes = list(itertools.takewhile(bool, map(rename_with_a_write_at, itertools.count())))
+    assert len(outcomes) > 10
+    assert all(b"new" in files for files in outcomes)
