@@ -1,12 +1,7 @@
-"""Open sockets, and the pool that keeps a client's idle ones.
-
-The pool takes no lock, so a thread that is frozen anywhere in it holds up no other. Each of its steps is one atomic
-dict operation, and a connection belongs to the thread that popped it.
-"""
+"""One open socket, with its time-out on silence."""
 
 import os
 import socket
-import ssl
 import struct
 import sys
 import weakref
@@ -17,14 +12,10 @@ from urllib3.util import wait_for_read
 
 from warmfs.core.errors import cause_of
 from warmfs.core.process import forking
-from warmfs.core.sync.locks import Mutex, StalledError
-from warmfs.core.sync.slots import Slots
-from warmfs.fs_plugins._transport.dialing import dial, make_tls_context
 from warmfs.fs_plugins._transport.routes import Route
 from warmfs.fs_plugins._transport.tls import TlsSocket
 
 _TICK = 0.1  # the longest wait in one system call, and so how soon a trickle is handed on
-_MAX_IDLE = 30.0  # NAT devices forget idle connections without a word, which would cost a whole time-out
 _RECORD = 2**14  # the largest TLS record
 _SEND_STEP = 2**20
 # With its own time-outs on a blocking socket, the kernel fills a whole buffer in one call, without the GIL.
@@ -35,24 +26,25 @@ _TICK_AS_TIMEVAL = struct.pack("ll", 0, int(_TICK * 1e6))
 class Connection:
     """One socket. One thread at a time may use it. It fails only with ConnectionError or TimeoutError."""
 
-    def __init__(self, route: Route, census: "set[weakref.ref[Connection]]") -> None:
+    def __init__(self, route: Route) -> None:
         self.route = route
         self.timeout = 0.0  # seconds of silence allowed
         self.unread = b""  # received, but not yet handed on
         self.user: object = None
         self.idle_since = 0.0
-        self.closed = True
+        self.closed = False
         self.pid = os.getpid()
         self._failure: str | None = None
-        self._census = census
-        self._entry = weakref.ref(self, census.discard)
-        census.add(self._entry)
+        self._finaliser: weakref.finalize[[], Connection] | None = None
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self.close()  # the socket is the parent's
 
     def attach(self, sock: socket.socket | TlsSocket) -> None:
         self._socket = sock
         # Unlike __del__, this runs before the socket's own finaliser can warn, in a cycle or at exit too.
         self._finaliser = weakref.finalize(self, sock.close)
-        self.closed = False
         sock.settimeout(None)
         # Under gevent the descriptor never blocks, so the kernel's time-out would never end a wait.
         self._kernel_waits = (
@@ -149,79 +141,6 @@ class Connection:
         """Closes the descriptor and sends nothing, so a forked child may call it."""
         if not self.closed:
             self.closed, self._failure = True, "it was closed by this process"
-            self._socket.close()
-            self._finaliser.detach()
-        self._census.discard(self._entry)
-
-
-class Pool:
-    """The connections of one client, to all hosts. Idle ones are closed to keep the total within its limit."""
-
-    def __init__(self, slots: Slots) -> None:
-        self._slots = weakref.ref(slots)
-        self._open: set[weakref.ref[Connection]] = set()
-        self._idle: dict[Connection, bool] = {}  # oldest first
-        self._tls: dict[str | None, ssl.SSLContext] = {}
-        self._loading_tls = Mutex()
-        forking.watch(self)
-
-    def after_fork(self) -> None:
-        self._idle, self._tls = {}, {}
-        for entry in self._open.copy():
-            if connection := entry():
-                connection.close()
-
-    def take_idle(self, route: Route) -> Connection | None:
-        for connection in reversed(self._idle.copy()):
-            if connection.route == route and self._idle.pop(connection, False):
-                if monotonic() - connection.idle_since < _MAX_IDLE:
-                    return connection
-                connection.close()
-        return None
-
-    def connect(self, route: Route, timeout: float) -> Connection:
-        secure = route.address.scheme == "https" or (route.proxy and route.proxy.address.scheme == "https")
-        tls = self._tls_context(route.ca_bundle) if secure else None
-        connection = Connection(route, self._open)
-        try:
-            self._trim()
-            connection.attach(dial(route, tls, timeout))
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def give_back(self, connection: Connection) -> None:
-        connection.idle_since = monotonic()
-        self._idle[connection] = True
-        self._trim()
-
-    def close_idle(self, user: object) -> None:
-        """Closes the idle connections that `user` was the last to use."""
-        for connection in self._idle.copy():
-            if connection.user is user and self._idle.pop(connection, False):
-                connection.close()
-
-    def _trim(self) -> None:
-        limit = slots.limit if (slots := self._slots()) else 0
-        while len(self._open) > limit and (oldest := next(iter(self._idle.copy()), None)):
-            if self._idle.pop(oldest, False):
-                oldest.close()
-
-    def _tls_context(self, ca_bundle: str | None) -> ssl.SSLContext:
-        def load() -> ssl.SSLContext:
-            return self._tls.get(ca_bundle) or self._tls.setdefault(ca_bundle, make_tls_context(ca_bundle))
-
-        # Loading the system's certificates is slow, so the first threads wait for one of them, though not for ever.
-        try:
-            return self._tls.get(ca_bundle) or self._loading_tls.run(load)
-        except StalledError:
-            return load()
-
-
-_pools: weakref.WeakKeyDictionary[Slots, Pool] = weakref.WeakKeyDictionary()
-
-
-def pool_of(slots: Slots) -> Pool:
-    """The pool of the client that has these connection slots."""
-    return _pools.get(slots) or _pools.setdefault(slots, Pool(slots))
+            if self._finaliser:
+                self._socket.close()
+                self._finaliser.detach()

@@ -1,4 +1,4 @@
-"""The one HTTP transport, for every plugin that speaks HTTP. `http_replies` interprets what it returns."""
+"""The one HTTP transport, for every plugin that speaks HTTP. `replies` interprets what it returns."""
 
 import os
 import re
@@ -6,14 +6,16 @@ from collections.abc import Mapping
 
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.fs_plugins._transport.cleaning import trimmed
-from warmfs.fs_plugins._transport.connections import Connection, pool_of
+from warmfs.fs_plugins._transport.connections import Connection
+from warmfs.fs_plugins._transport.memo import Memo
+from warmfs.fs_plugins._transport.pool import Pool
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins._transport.routes import Proxies, Route, parse_address
+from warmfs.fs_plugins._transport.sharing import per_client
 from warmfs.registry.retry import Context
 
 __all__ = ["Response", "Transport"]
 
-_MAX_ROUTES = 1024
 _URL = re.compile(r"([A-Za-z]+://[^/?#]*)([!-~]*)")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NOT_IN_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
@@ -29,9 +31,9 @@ class Transport:
     def __init__(self, context: Context, *, ca_bundle: str | None = None) -> None:
         self._context = context
         self._ca_bundle = os.path.expanduser(ca_bundle) if ca_bundle else None
-        self._pool = pool_of(context.connections)
+        self._pool = per_client(context, "pool", lambda: Pool(context.connections))
         self._proxies = Proxies()
-        self._routes: dict[str, Route] = {}
+        self._routes = Memo[str, Route]()
         self._token = object()  # marks its connections without keeping it alive
         self._closed = False
 
@@ -81,9 +83,7 @@ class Transport:
         address = parse_address(*origin.split("://", 1))
         if address is None:
             raise InvalidArgumentError("a URL must start with http:// or https://, and a valid host and port")
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        return self._routes.setdefault(origin, Route(address, self._proxies.choose(address), self._ca_bundle))
+        return self._routes.put(origin, Route(address, self._proxies.choose(address), self._ca_bundle))
 
     def _exchange(
         self, connection: Connection, method: str, head: bytes, body: memoryview | None, timeout: float

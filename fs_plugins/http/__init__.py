@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from warmfs.core.errors import Error, InvalidArgumentError, UnavailableError
 from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.fs_plugins._transport.replies import (
     parse_content_range,
     parse_http_date,
@@ -32,7 +33,6 @@ from warmfs.registry.plugin import FileSystem, Reply
 from warmfs.registry.retry import Context
 
 MAX_REDIRECTS = 10
-_MAX_REMEMBERED = 1024
 _SETTLED_AFTER = 2  # a younger whole-second mtime may yet be shared by another write
 _REDIRECTS = (301, 302, 303, 307, 308)
 _ANSWERS = (200, 203, 204, 206, 416)
@@ -65,7 +65,7 @@ class HttpFileSystem(FileSystem):
         super().__init__(scheme, options, context)
         self._headers = _checked_headers(options.headers)
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
-        self._redirected: dict[tuple[str, str], Target] = {}  # by path and version
+        self._redirected = Memo[tuple[str, str], Target]()  # by path and version
 
     def stat(self, path: str) -> FileInfo:
         with self._resolve("HEAD", path, {}) as response:
@@ -127,12 +127,12 @@ class HttpFileSystem(FileSystem):
             try:
                 response = self._send("GET", parse_target(self._url_scheme, path), target, headers)
             except OSError:
-                self._redirected.pop((path, version), None)
+                self._redirected.discard((path, version))
                 raise
             if response.status in _ANSWERS:
                 return response
             response.close()  # most likely its signature has expired
-            self._redirected.pop((path, version), None)
+            self._redirected.discard((path, version))
         response = self._resolve("GET", path, headers)
         if response.status not in _ANSWERS:
             response.close()
@@ -145,9 +145,7 @@ class HttpFileSystem(FileSystem):
             response = self._send(method, start, target, headers)
             if response.status not in _REDIRECTS or not response.headers.get("location"):
                 if target is not start and response.status in _ANSWERS and (version := _marks(response).version):
-                    if len(self._redirected) >= _MAX_REMEMBERED:
-                        self._redirected.clear()
-                    self._redirected[path, version] = target
+                    self._redirected.put((path, version), target)
                 return response
             response.close()
             target = follow(target, response.headers["location"])

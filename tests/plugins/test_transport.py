@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -205,16 +206,25 @@ def test_a_response_closed_after_its_transport_leaves_no_socket(transport, fault
     assert faulty.wait_for_open(0)
 
 
-def test_another_thread_can_send_wherever_one_is_frozen(transport, faulty):
-    url, results = faulty.put("f", b"x"), []
+def test_another_thread_can_send_wherever_the_collector_stops_one(transport, faulty):
+    url, results, lines = faulty.put("f", b"x"), [], set()
+
+    class Garbage:
+        def __del__(self):
+            other = threading.Thread(target=lambda: results.append(get(transport, url)), daemon=True)
+            other.start()
+            other.join(10)
 
     def freeze(frame, event, argument):
-        if not frame.f_code.co_filename.endswith(("transport.py", "connections.py")):
+        if not frame.f_code.co_filename.endswith(("transport.py", "connections.py", "pool.py")):
             return None
-        other = threading.Thread(target=lambda: results.append(get(transport, url)), daemon=True)
-        other.start()
-        other.join(10)
-        assert not other.is_alive()
+        if (line := (frame.f_code, frame.f_lineno)) not in lines:
+            lines.add(line)
+            garbage = Garbage()
+            garbage.cycle = garbage
+            del garbage
+            gc.collect(1)
+            assert len(results) == len(lines)
         return freeze
 
     tracer = sys.gettrace()
@@ -225,6 +235,43 @@ def test_another_thread_can_send_wherever_one_is_frozen(transport, faulty):
         sys.settrace(tracer)
     assert len(results) > 50
     assert {mine, *results} == {b"x"}
+
+
+def test_a_finaliser_can_send_wherever_it_interrupts_the_pool(transport, faulty):
+    url, results = faulty.put("f", b"x"), []
+
+    def interrupt(frame, event, argument):
+        if not frame.f_code.co_filename.endswith("pool.py"):
+            return None
+        results.append(get(transport, url))
+        return interrupt
+
+    tracer = sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        mine = get(transport, url)
+    finally:
+        sys.settrace(tracer)
+    assert len(results) > 20
+    assert {mine, *results} == {b"x"}
+    transport.close()
+    assert faulty.wait_for_open(0)
+
+
+def test_threads_never_share_a_connection_and_leave_no_more_than_the_limit(faulty):
+    transport, barrier = Transport(make_context(limit=2)), threading.Barrier(8)
+
+    def read(number):
+        url = faulty.put(f"f{number}", data := bytes([number]) * 1000)
+        for _ in range(20):
+            with transport.request("GET", url, {}) as response:
+                barrier.wait(10)
+                assert response.read(1000) == data
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(read, range(8)))
+    assert faulty.wait_for_open(2)
+    transport.close()
 
 
 @both_schemes
