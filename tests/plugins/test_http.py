@@ -162,9 +162,14 @@ def test_a_server_that_gzips_each_range_gives_one_gzip_stream(client, faulty):
     read_scattered(client, faulty.url("f"), packed)
 
 
-def test_a_server_that_refuses_if_match_still_reads(client, faulty):
-    faulty.always(lambda request: Fault(status=412) if "if-match" in request.headers else None)
-    read_scattered(client, faulty.put("f", DATA), DATA)
+def test_a_change_is_caught_with_no_precondition_for_a_server_to_refuse(client, faulty):
+    with client.open(faulty.put("f", DATA), readahead="off") as file:
+        assert (file.read(10), file.pread(FAR, 10)) == (DATA[:10], DATA[FAR : FAR + 10])
+        faulty.put("f", OTHER)
+        with pytest.raises(warmfs.FileChangedError):
+            file.pread(FAR // 2, 10)
+    assert len(faulty.requests) >= 3
+    assert [name for request in faulty.requests for name in request.headers if name.startswith("if-")] == []
 
 
 @pytest.mark.parametrize(
