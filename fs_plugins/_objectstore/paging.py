@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from warmfs.core.errors import DataLossError, ResourceExhaustedError
 from warmfs.fs_plugins._objectstore.objects import Entry, Page
 
-MOST_EMPTY_PAGES = 10_000  # in a row. Stores do send some, as they pass over deleted keys.
+_MOST_EMPTY_PAGES = 10_000  # in a row. Stores do send some, as they pass over deleted keys.
 
 
 def all_entries(folder: str, fetch: Callable[[str], Page]) -> Iterator[Entry]:
@@ -22,7 +22,7 @@ def all_entries(folder: str, fetch: Callable[[str], Page]) -> Iterator[Entry]:
             raise DataLossError("the store's listing goes round in a circle: it repeated a continuation token")
         used.add(token)
         empty = 0 if entries else empty + 1
-        if empty > MOST_EMPTY_PAGES:
+        if empty > _MOST_EMPTY_PAGES:
             raise ResourceExhaustedError(
-                f"the store's listing has more than the limit of {MOST_EMPTY_PAGES:,} empty pages in a row"
+                f"the store's listing has more than the limit of {_MOST_EMPTY_PAGES:,} empty pages in a row"
             )

@@ -41,8 +41,7 @@ class TestLocal(PluginTests):
 
 class TestMemory(PluginTests):
     @pytest.fixture
-    def root(self, monkeypatch):
-        monkeypatch.setattr(memory, "_files", {})
+    def root(self, memory_store):
         return "memory://root/"
 
     @pytest.fixture
@@ -107,7 +106,8 @@ class ShortRead(memory.MemoryFileSystem):
     stream = warmfs.FileSystem.stream
 
     def read(self, path, offset, size):
-        return self._require_file(path)[0][offset : offset + min(size, 2**16)]
+        whole = memory.MemoryFileSystem(self.scheme, self.options, self.context)
+        return whole.read(path, offset, min(size, 2**16))
 
 
 class WrongError(memory.MemoryFileSystem):
@@ -158,9 +158,9 @@ class RenameOnlyCopies(memory.MemoryFileSystem):
         (RenameOnlyCopies, "test_the_target_is_replaced_at_once", ("rename",)),
     ],
 )
-def test_a_broken_plugin_is_caught(make_client, monkeypatch, broken, test, arguments):
+def test_a_broken_plugin_is_caught(make_client, memory_store, broken, test, arguments):
     def run(plugin):
-        monkeypatch.setattr(memory, "_files", {})
+        memory_store.clear()
         client = make_client()
         client.register("trial", plugin)
         subject = Subject(client, "trial://root", lambda name, data: memory.put(f"root/{name}", data))

@@ -4,7 +4,6 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import google.auth
 import pytest
@@ -13,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 import warmfs
 from tests.servers.gcs import QUANTUM, answer, refusal
-from warmfs.fs_plugins.gcs import account
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +56,7 @@ def test_eight_threads_share_one_refresh(client, strict_gcs, monkeypatch, ending
     if ending == "revoked":
         strict_gcs.revoked.add("Bearer issued-1")
     else:
-        monkeypatch.setattr(account, "time", SimpleNamespace(time=lambda: time.time() + 3500))
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3500)
         strict_gcs.next("token", lambda *_: answer({"access_token": "fresh", "expires_in": 7200}))
     barrier = threading.Barrier(8)
 

@@ -46,14 +46,16 @@ def test_a_listing_that_comes_back_to_a_token_is_refused(connect, faulty, scheme
 
 
 @pytest.mark.parametrize("scheme", STORES)
-def test_only_empty_pages_in_a_row_count_towards_their_limit(connect, faulty, monkeypatch, scheme):
-    monkeypatch.setattr("warmfs.fs_plugins._objectstore.paging.MOST_EMPTY_PAGES", 2)
+def test_only_empty_pages_in_a_row_count_towards_their_limit(connect, faulty, scheme):
     faulty.script(*(page(scheme, *each) for each in ["a", "b", "cf", "d", "e", ("", "g")]))
     assert len(connect(scheme).listdir(f"{scheme}://box")) == 2
     tokens = itertools.count()
+    faulty.requests.clear()
+    faulty.script(*(page(scheme, *each) for each in ["a", "b", "cf"]))
     faulty.always(lambda request: page(scheme, f"t{next(tokens)}"))
-    with pytest.raises(warmfs.ResourceExhaustedError, match="limit of 2 empty pages"):
+    with pytest.raises(warmfs.ResourceExhaustedError, match="limit of 10,000 empty pages"):
         connect(scheme).listdir(f"{scheme}://box")
+    assert len(faulty.requests) == 3 + 10_001
 
 
 @pytest.mark.parametrize(("scheme", "limit"), [("s3", 2**24), ("gs", 2**24), ("az", 2**27)])

@@ -10,8 +10,7 @@ from warmfs.fs_plugins import memory
 
 
 @pytest.fixture
-def client(make_client, monkeypatch):
-    monkeypatch.setattr(memory, "_files", {})
+def client(make_client, memory_store):
     return make_client()
 
 
@@ -65,18 +64,18 @@ def test_a_handle_notices_that_its_file_is_gone(client, change):
             file.pread(2**22 - 1, 1)
 
 
-def test_a_write_needs_no_folder_and_shows_to_every_client(client, make_client):
+def test_a_write_needs_no_folder_and_shows_to_every_client(client, make_client, memory_store):
     client.write("memory://a//b/../c", b"data")
     assert make_client().read("memory://a//b/../c") == b"data"
-    assert list(memory._files) == ["a//b/../c"]
+    assert memory_store.keys() == ["a//b/../c"]
 
 
-def test_a_name_that_ends_in_a_slash_is_no_file(client):
+def test_a_name_that_ends_in_a_slash_is_no_file(client, memory_store):
     memory.put("f", b"x")
     for call in (client.copy, client.rename, lambda _, target: client.write(target, b"x")):
         with pytest.raises(warmfs.IsDirectoryError):
             call("memory://f", "memory://d/")
-    assert list(memory._files) == ["f"]
+    assert memory_store.keys() == ["f"]
 
 
 def test_a_flat_listing_gives_markers_as_folders(client):
@@ -86,11 +85,11 @@ def test_a_flat_listing_gives_markers_as_folders(client):
     assert [(name, info.is_dir) for name, info in entries] == [("", True), ("e/", True), ("e/f", False), ("g", False)]
 
 
-def test_rmtree_takes_markers_and_odd_keys(client):
+def test_rmtree_takes_markers_and_odd_keys(client, memory_store):
     for key in ("d/", "d//f", "d/../x", "d/p", "d/p/q", "d/marked/", "d2", "x"):
         memory.put(key, b"")
     client.rmtree("memory://d")
-    assert list(memory._files) == ["d2", "x"]
+    assert memory_store.keys() == ["d2", "x"]
 
 
 def test_a_rename_loses_no_write_to_its_source(client):
