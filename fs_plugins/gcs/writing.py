@@ -99,7 +99,7 @@ class Upload(PartUpload[None]):
             return self._finished
 
         if last:
-            while self._commit.run(advance) is False:
+            while self._commit.run(advance) is False:  # None: it had landed, and the reply was lost
                 pass
             self._finished = True
         while self._stored < start + len(data) and not self._finished:

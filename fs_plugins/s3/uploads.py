@@ -73,7 +73,6 @@ class Upload(PartUpload[str]):
 
     def _publish(self, method: str, headers: Mapping[str, str], body: bytes | memoryview, root: str | None) -> None:
         """Sends the request that makes the object appear. `root` names the document that confirms it."""
-
         absent, version = self._condition.absent, self._condition.version
         precondition = {"if-none-match": "*"} if absent else {"if-match": f'"{version}"'} if version else {}
 
@@ -108,9 +107,8 @@ class Upload(PartUpload[str]):
         if not conflict or isinstance(refusal.error, errors.UnavailableError):
             return refusal.error
         # These answers do not say whether another writer is the cause.
-        if self._commit.look() if self._condition.absent else refusal.code != "NoSuchUpload":
-            return self._condition.failure(refusal.error)
-        return errors.FailedPreconditionError(str(refusal.error))
+        rival = self._commit.look() is not None if self._condition.absent else refusal.code != "NoSuchUpload"
+        return self._condition.failure(refusal.error) if rival else errors.FailedPreconditionError(str(refusal.error))
 
 
 class Copy(Upload):

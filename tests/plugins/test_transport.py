@@ -206,6 +206,15 @@ def test_a_response_closed_after_its_transport_leaves_no_socket(transport, fault
     assert faulty.wait_for_open(0)
 
 
+def traced_get(transport, url, trace):
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        return get(transport, url)
+    finally:
+        sys.settrace(before)
+
+
 def test_another_thread_can_send_wherever_the_collector_stops_one(transport, faulty):
     url, results, lines = faulty.put("f", b"x"), [], set()
 
@@ -227,12 +236,7 @@ def test_another_thread_can_send_wherever_the_collector_stops_one(transport, fau
             assert len(results) == len(lines)
         return freeze
 
-    tracer = sys.gettrace()
-    sys.settrace(freeze)
-    try:
-        mine = get(transport, url)
-    finally:
-        sys.settrace(tracer)
+    mine = traced_get(transport, url, freeze)
     assert len(results) > 50
     assert {mine, *results} == {b"x"}
 
@@ -246,12 +250,7 @@ def test_a_finaliser_can_send_wherever_it_interrupts_the_pool(transport, faulty)
         results.append(get(transport, url))
         return interrupt
 
-    tracer = sys.gettrace()
-    sys.settrace(interrupt)
-    try:
-        mine = get(transport, url)
-    finally:
-        sys.settrace(tracer)
+    mine = traced_get(transport, url, interrupt)
     assert len(results) > 20
     assert {mine, *results} == {b"x"}
     transport.close()
