@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import requests
-from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, CachedFile, PendingBlock
+from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, CachedFile, PendingBlock, copy_if_cached
 from warmfs.cache.memory.loan import BlockLoan
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
@@ -69,6 +69,22 @@ class BlockReader:
             file.set_size(file.block_count * file.block_size)
         assert file.size is not None
         return file.size
+
+    def read_if_hit(self, offset: int, size: int) -> bytes | None:
+        """A range whose blocks are all cached and have been read before, with no lock and nothing to plan."""
+        file, memory = self.file, self.engine.memory
+        if file.size is None or size > _LARGEST_JOIN:
+            return None
+        blocks = []
+        for index in blocks_of(offset, min(offset + size, file.size), file.block_size):
+            if (block := file.blocks.get(index)) is None or block.state != READ:
+                return None
+            blocks.append(block)
+        if (data := copy_if_cached(blocks, offset, offset + size)) is not None:
+            for block in blocks:
+                block.used_at = memory.tick()
+            memory.hits += len(blocks)
+        return data
 
     def read(self, offset: int, size: int | None, since: int, token: _Demand | None = None) -> ReadSteps[bytes]:
         """Up to `size` bytes, or with None all the rest; fewer only at the end of the file."""

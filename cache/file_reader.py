@@ -48,6 +48,8 @@ class FileReader:
         self._alone: BlockReader | None = None  # during a stall
 
     def read(self, offset: int, size: int | None, since: int) -> bytes:
+        if size is not None and (data := self._shared.read_if_hit(offset, size)) is not None:
+            return data
         return self._run(BlockReader.read, offset, size, since)
 
     def read_in_block(self, offset: int, size: int, since: int) -> bytes:

@@ -76,8 +76,8 @@ class CachedFile:
             if (block := self.blocks.get(index)) is None:
                 return None
             blocks.append(block)
-        data = b"".join([block.view(offset, offset + size) for block in blocks])
-        return data if len(data) == size and all(block.cached for block in blocks) else None
+        data = copy_if_cached(blocks, offset, offset + size)
+        return data if data is not None and len(data) == size else None
 
 
 class Block:
@@ -121,6 +121,15 @@ class Block:
     def view(self, offset: int = 0, end: int = LARGEST_FILE) -> memoryview:
         """The part of the file range that lies in this block."""
         return memoryview(self.data)[max(offset, self.end - self.size) + self.shift : min(end, self.end) + self.shift]
+
+
+def copy_if_cached(blocks: list[Block], offset: int, end: int) -> bytes | None:
+    """A range of blocks that are not leased. None if the buffer of any may have been reused meanwhile."""
+    data = b"".join([block.view(offset, end) for block in blocks])
+    for block in blocks:
+        if not block.cached:
+            return None
+    return data
 
 
 class PendingBlock(TaskResult[Block]):

@@ -11,7 +11,7 @@ from typing import cast
 from urllib3.util import wait_for_read
 
 from warmfs.core.errors import cause_of
-from warmfs.core.process import forking
+from warmfs.core.process import forking, signals
 from warmfs.fs_plugins._transport.routes import Route
 from warmfs.fs_plugins._transport.tls import TlsSocket
 
@@ -68,9 +68,10 @@ class Connection:
                         rest = rest[sock.send(rest[:_SEND_STEP]) :]
             finally:
                 sock.settimeout(None if self._kernel_waits else _TICK)
-        except TimeoutError:
-            raise TimeoutError(f"{self.route.peer} took no bytes for {self.timeout:.3g} s") from None
         except OSError as error:
+            signals.pass_on(error)
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(f"{self.route.peer} took no bytes for {self.timeout:.3g} s") from None
             raise self.broken(cause_of(error)) from None
 
     def read_until(self, end: bytes, limit: int) -> bytes:
@@ -122,6 +123,7 @@ class Connection:
 
     def _note(self, error: OSError, silent_since: float | None) -> None:
         """Keeps a failure until the bytes that came before it are handed on. A tick that ran out is none."""
+        signals.pass_on(error)
         if not isinstance(error, BlockingIOError) and not (isinstance(error, TimeoutError) and error.errno is None):
             self._failure = cause_of(error)
         elif silent_since is not None and monotonic() - silent_since >= self.timeout:

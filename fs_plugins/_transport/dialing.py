@@ -26,7 +26,7 @@ from warmfs.core.errors import (
     cause_of,
     kind_of,
 )
-from warmfs.core.process import forking
+from warmfs.core.process import forking, signals
 from warmfs.fs_plugins._transport.routes import Route
 from warmfs.fs_plugins._transport.tls import TlsSocket
 
@@ -73,6 +73,7 @@ def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.soc
         connection.sock = None
         return sock
     except (OSError, UnicodeError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
+        signals.pass_on(error)
         raise _explain(error, route) from None
     finally:
         connection.close()
@@ -100,7 +101,8 @@ def _connect(connection: HTTPConnection, host: str, timeout: float) -> None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.settimeout(max(deadline - time.monotonic(), timeout / len(addresses)) / left)
             sock.connect(address)
-        except OSError:
+        except OSError as error:
+            signals.pass_on(error)
             connection.close()
             if left == 1:
                 raise
