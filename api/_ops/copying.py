@@ -8,7 +8,7 @@ from warmfs._files.writer import FileWriter, open_writer
 from warmfs._ops import reading
 from warmfs._ops.removing import remove
 from warmfs._runtime import ResolvedUri, Runtime
-from warmfs.core.errors import FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
+from warmfs.core.errors import Error, FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo, same_file
 from warmfs.registry.plugin import FileSystem
 
@@ -29,7 +29,7 @@ def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
         raise UnsupportedError(f"{uri}: its store cannot remove files; use copy", filename=uri)
     before, may_be_one_file = _file_info(source), False
     if before.version is None:  # if both URIs name one file, its info may be the same after the copy
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Error):
             may_be_one_file = _same_size_and_time(before, target.remote.stat())
     copy(runtime, source, target)
     unchanged = same_file(before, now := source.remote.stat())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warmfs._ops.tree import MISSING, Entry, Folder, Pairs
+from warmfs.core.errors import Error
 from warmfs.core.file_info import FileInfo
 
 _UNDESCRIBED = FileInfo(size=None)
@@ -77,7 +78,7 @@ class Walker:
         try:
             for name, info in children or folder.children():
                 contents.add(name, info, self.details)
-        except OSError as error:
+        except Error as error:
             if self.on_error is None:
                 raise
             self.on_error(error)

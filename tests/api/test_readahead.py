@@ -178,7 +178,7 @@ def test_a_long_scan_leaves_the_hot_set_cached(store, connect, settle, read, siz
     assert store.reads == []
 
 
-@pytest.mark.parametrize("simulation", map(Simulation, range(5)))
+@pytest.mark.parametrize("simulation", [Simulation(seed) for seed in range(5)])
 def test_a_whole_file_is_fetched_with_no_block_skipped_in_whatever_order_its_requests_end(connect, settle):
     client = connect()
     with client.open("fake://f") as file:

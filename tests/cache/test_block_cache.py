@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmfs import DataLossError, FailedPreconditionError, InvalidArgumentError, OutOfRangeError
-from warmfs.cache import BlockCache, block_cache
+from warmfs.cache import BlockCache
 
 DATA = b"0123456789abcdefgh"
 
@@ -156,8 +156,7 @@ def test_a_block_is_fresh_at_max_staleness_and_then_takes_its_file_with_it(store
         assert cache.read("b", 0, 4) == b"0123"
 
 
-def test_the_pruner_frees_stale_files_with_no_read(store, monkeypatch):
-    monkeypatch.setattr(block_cache, "_PRUNE_EVERY", 0.002)
+def test_the_pruner_frees_stale_files_with_no_read(store):
     with BlockCache(4, 100, store, max_staleness=10, clock=store.clock) as cache:
         cache.read("a", 0, 4)
         store.now = 5
@@ -171,8 +170,7 @@ def test_the_pruner_frees_stale_files_with_no_read(store, monkeypatch):
 
 
 @pytest.mark.parametrize("closed", [True, False])
-def test_the_pruner_ends_with_its_cache(store, monkeypatch, closed):
-    monkeypatch.setattr(block_cache, "_PRUNE_EVERY", 0.002)
+def test_the_pruner_ends_with_its_cache(store, closed):
     before, cache = pruners(), BlockCache(4, 100, store, max_staleness=10)
     cache.read("a", 0, 4)
     (thread,) = pruners() - before
@@ -193,12 +191,11 @@ def test_only_a_changed_signature_drops_the_file(store):
     assert results == [(True, 6), (True, 6), (False, 2), (True, 2)]
 
 
-def test_forgetting_the_oldest_signature_drops_its_file(store, monkeypatch):
-    monkeypatch.setattr(block_cache, "_MOST_SIGNATURES", 2)
+def test_forgetting_the_oldest_signature_drops_its_file(store):
     cache = BlockCache(4, 100, store)
     cache.read("a", 16, 2)
     cache.read("b", 0, 4)
-    for name in "abac":
+    for name in ["a", "b", *map(str, range(65_534)), "a", "c"]:
         cache.validate_signature(name, 1)
     assert cache.size == 2
     assert cache.validate_signature("b", 2)

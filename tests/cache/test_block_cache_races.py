@@ -1,8 +1,6 @@
 """BlockCache under concurrent callers."""
 
-import contextlib
 import threading
-import weakref
 
 import pytest
 
@@ -19,19 +17,13 @@ def test_many_callers_of_one_block_make_one_fetch(monkeypatch):
     assert (gate.calls, cache.size) == (1, 4)
 
 
-def test_two_first_readers_of_a_file_list_it_once(monkeypatch):
-    both_listing, new = threading.Barrier(2), weakref.KeyedRef.__new__
-
-    def meeting_new(kind, value, callback, key):
-        if isinstance(key, tuple):  # between the weak dictionary's look and its store
-            with contextlib.suppress(threading.BrokenBarrierError):
-                both_listing.wait(0.1)
-        return new(kind, value, callback, key)
-
-    monkeypatch.setattr(weakref.KeyedRef, "__new__", meeting_new)
-    cache = BlockCache(4, 100, lambda *_: b"0123")
-    assert [read.result(TIMEOUT) for read in [start(cache.read, "a", 0, 4) for _ in range(2)]] == [b"0123"] * 2
-    assert cache.size == 4
+def test_two_first_readers_of_a_file_list_it_once():
+    both_fetching = threading.Barrier(2, timeout=TIMEOUT)
+    cache = BlockCache(4, 100, lambda *_: b"0123" * (both_fetching.wait() < 2))
+    reads = [start(cache.read, "a", offset, 4) for offset in (0, 4)]
+    assert ([read.result(TIMEOUT) for read in reads], cache.size) == ([b"0123"] * 2, 8)
+    cache.remove_file("a")
+    assert cache.size == 0
 
 
 def test_four_callers_of_four_blocks_are_inside_the_fetcher_at_once():

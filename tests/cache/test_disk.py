@@ -286,28 +286,28 @@ def test_a_file_system_without_locks_still_caches(disk, monkeypatch):
     assert (disk.get("a", 0), disk.count()) == (content("a", 0), 0)
 
 
-def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch):
-    monkeypatch.setattr(writer, "MOST_PINNED", 2 * BLOCK)
-    monkeypatch.setattr(writer, "MOST_QUEUED", 4)
-    file, in_memory = disk.open("a"), [Loan("a", 3), Loan("a", 4)]
-    for each in in_memory:
-        each.cached = True
+def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate):
+    file, loans = disk.open("a"), [Loan("a", index, size=1) for index in range(writer.MOST_QUEUED + 1)]
+    for loan in loans:
+        loan.size = writer.MOST_PINNED // 2
+    loans[3].cached = loans[-1].cached = True
     file.remember()
     assert gate.reached.wait(10)
-    for index in range(5):
-        assert claims(file, index)
-        file.save(in_memory[index - 3] if index >= 3 else Loan("a", index))
-    assert (disk.backlog, disk.flush(0)) == (4 * BLOCK, False)
-    assert [claims(disk.open("a"), index) for index in range(5)] == [False] * 4 + [True]
+    watched = [0, 1, 2, 3, writer.MOST_QUEUED]
+    assert all(claims(file, index) for index in watched)
+    for loan in loans:
+        file.save(loan)
+    assert (disk.backlog, disk.flush(0)) == (writer.MOST_QUEUED * loans[0].size, False)
+    assert [loan.index for loan in loans if loan.pinned] == [0, 1]
+    assert [claims(disk.open("a"), index) for index in watched] == [False] * 4 + [True]
     gate.open.set()
     assert disk.flush(10)
-    assert [file.has(index) for index in range(5)] == [True, True, False, True, False]
+    assert [file.has(index) for index in watched] == [True, True, False, True, False]
     assert all(claims(disk.open("a"), index) for index in range(4))
-    assert disk.backlog == 0
+    assert (disk.backlog, any(loan.pinned for loan in loans)) == (0, False)
 
 
-def test_closing_gives_up_on_a_stuck_disk_and_frees_the_locks(disk, folder, gate, monkeypatch):
-    monkeypatch.setattr(writer, "CLOSING_SECONDS", 0)
+def test_closing_gives_up_on_a_stuck_disk_and_frees_the_locks(disk, folder, gate):
     file = disk.open("a")
     assert claims(file, 0)
     file.save(Loan("a", 0))

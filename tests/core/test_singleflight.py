@@ -1,9 +1,8 @@
 """Single flight."""
 
-import pytest
+import threading
 
 from tests.cache.races import TIMEOUT, Gate, start, watch_waiters
-from warmfs.core.sync import singleflight
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
 
@@ -33,17 +32,19 @@ def test_waiters_out_of_patience_do_not_take_turns_after_a_failure(monkeypatch):
 
 
 def test_ctrl_c_while_leaving_strands_no_waiter_and_leaves_no_old_value(monkeypatch):
-    def interrupted(table, key, flight):
-        if table.get(key) is flight:
-            raise KeyboardInterrupt
+    class InterruptedOnce(dict):
+        interruptions = iter([KeyboardInterrupt])
 
-    await_waiters, table, gate = watch_waiters(monkeypatch), {}, Gate()
-    first, reply = start(share, table, "k", gate), gate.next_call()
-    waiter = start(share, table, "k", gate)
+        def pop(self, *arguments):
+            if first_thread == [threading.get_ident()] and (interruption := next(self.interruptions, None)):
+                raise interruption
+            return super().pop(*arguments)
+
+    await_waiters, table, gate, first_thread = watch_waiters(monkeypatch), InterruptedOnce(), Gate(), []
+    first = start(share, table, "k", lambda: first_thread.append(threading.get_ident()) or gate())
+    reply, waiter = gate.next_call(), start(share, table, "k", gate)
     await_waiters(1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(singleflight, "_leave", interrupted)
-        reply.set_result("old")
-        assert isinstance(first.exception(TIMEOUT), KeyboardInterrupt)
+    reply.set_result("old")
+    assert isinstance(first.exception(TIMEOUT), KeyboardInterrupt)
     assert waiter.result(TIMEOUT) == "old"
     assert share(table, "k", lambda: "new") == "new"

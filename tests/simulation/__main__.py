@@ -2,11 +2,10 @@
 
 import argparse
 
-from tests.simulation.scenario import run_seed
+from tests.simulation.scenario import simulate
 
 parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to run")
 arguments = parser.parse_args()
-results = sum(run_seed(seed).right_results for seed in range(arguments.first, arguments.first + arguments.seeds))
-print(f"{arguments.seeds:,} seeds and {results:,} checked results: no wrong byte, broken limit or endless wait")
+simulate(range(arguments.first, arguments.first + arguments.seeds))

@@ -243,3 +243,8 @@ def run_seed(seed):
     except Exception as error:
         error.add_note(f"seed {seed}; repeat it with: python -m tests.simulation --first {seed} --seeds 1")
         raise
+
+
+def simulate(seeds):
+    results = sum(run_seed(seed).right_results for seed in seeds)
+    print(f"{len(seeds):,} schedules and {results:,} checked results: no wrong byte, broken limit or endless wait.")

@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 from tests.servers.faulty import FaultyServer
+from tests.simulation.scenario import simulate
 from tests.soak.checker import SLACK, still_growing
 from tests.soak.storm import Plan, Storm, usage
 
@@ -30,6 +31,7 @@ def main():
     add("--scale", type=positive(int), default=1, metavar="N", help="multiplies the files and handles (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="picks the files, reads and faults (default: 0)")
     add("--workers", type=positive(int), default=4, metavar="N", help="processes that read (default: 4)")
+    add("--schedules", type=int, default=5000, metavar="N", help="simulated runs that go first (default: 5000)")
     arguments = parser.parse_args()
     if sys.platform != "linux":
         sys.exit("The soak needs Linux: it reads memory, threads and descriptors from /proc.")
@@ -39,6 +41,7 @@ def main():
             del os.environ[name]
     os.environ["WARMFS_CONFIG"] = os.devnull
 
+    simulate(range(first := arguments.seed * arguments.schedules, first + arguments.schedules))
     plan, samples = Plan(arguments.minutes * 60, arguments.seed, arguments.scale, arguments.workers), []
 
     def watch(seconds, pid):
