@@ -3,6 +3,7 @@
 The functions here are the methods of a default `Client`, which is made on first use.
 """
 
+from warmfs import _moved  # noqa: F401
 from warmfs._client import Client
 from warmfs._default import on_default_client as _on_default_client
 from warmfs._install import install

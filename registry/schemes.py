@@ -77,7 +77,7 @@ class Registry:
 
     def _installed(self) -> Mapping[str, "EntryPoint"]:
         if self._scanned is None:
-            self._scanned = forking.importing(lambda: _scan(tuple(sys.path)))
+            self._scanned = forking.delaying_forks(lambda: _scan(tuple(sys.path)))
         return self._scanned
 
     def _provider(self, scheme: str) -> "type[FileSystem] | EntryPoint | None":
@@ -85,7 +85,7 @@ class Registry:
 
     def _bridge(self, scheme: str) -> type[FileSystem] | None:
         """The plugin that serves a scheme through fsspec, unless the scheme has been unregistered."""
-        return None if scheme in self._changes else forking.importing(lambda: _bridge_finder()(scheme))
+        return None if scheme in self._changes else forking.delaying_forks(lambda: _bridge_finder()(scheme))
 
     def _unknown(self, scheme: str) -> UnsupportedError:
         return UnsupportedError(f"unknown scheme {scheme!r}; the known schemes are {', '.join(self.schemes())}")
@@ -132,7 +132,7 @@ def _path(provider: "type[FileSystem] | EntryPoint") -> str:
 
 def _load(scheme: str, entry: "EntryPoint") -> type[FileSystem]:
     try:
-        return _check(forking.importing(entry.load))
+        return _check(forking.delaying_forks(entry.load))
     except Exception as error:
         message = f"the plugin for {scheme!r} ({_path(entry)}) cannot be loaded: {cause_of(error)}"
         if isinstance(error, ImportError) and entry.extras and entry.dist:

@@ -43,7 +43,7 @@ class _Decompressor(io.RawIOBase):
     """The standard library's, whose four kinds of error for bad data name no file."""
 
     def __init__(self, reader: Reader, compression: str) -> None:
-        module = forking.importing(lambda: importlib.import_module(COMPRESSION_MODULES[compression]))
+        module = forking.delaying_forks(lambda: importlib.import_module(COMPRESSION_MODULES[compression]))
         self._file, self._name, self._compression = module.open(reader, "rb"), reader.name, compression
         self._bad_data = (OSError, EOFError, getattr(module, "LZMAError", zlib.error))
 

@@ -14,12 +14,11 @@ from warmfs._leftovers import BRIEFLY, leftovers
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.errors import (
     AlreadyExistsError,
-    Error,
     FailedPreconditionError,
     PermissionDeniedError,
     UnsupportedError,
 )
-from warmfs.core.sync.cleanup import clean_up
+from warmfs.core.sync.cleanup import abort_or_warn
 from warmfs.registry import plugin
 
 if TYPE_CHECKING:
@@ -196,10 +195,7 @@ class FileWriter(io.BufferedIOBase):
     def _abort(self) -> None:
         remote = self._file.remote
         abort = functools.partial(remote.call_even_if_closed, "write", self._upload.abort)
-        try:
-            remote.explained(functools.partial(clean_up, abort) if remote.handle.kind.cacheable else abort)
-        except Error as error:  # it must not hide the error that caused the abort
-            warnings.warn(f"an unfinished upload may be left in the store: {error}", RuntimeWarning, stacklevel=2)
+        abort_or_warn(abort, self.name, may_be_slow=remote.handle.kind.cacheable)
 
 
 class TextWriter(io.TextIOWrapper):

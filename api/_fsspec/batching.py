@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from warmfs._ops.parallel import map_in_parallel
+from warmfs.core.process import signals
 
 _CALLS_AT_ONCE = 32
 _TRANSFERS_AT_ONCE = 16
@@ -55,6 +56,8 @@ def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         try:
             return action(item)
         except Exception as error:
+            if signals.raised_by_handler(error):
+                raise
             return error
 
     items = list(items)

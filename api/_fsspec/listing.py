@@ -13,7 +13,7 @@ from warmfs._internals import has_wildcards
 from warmfs._locator import join
 from warmfs._ops.tree import FOLDER, MISSING, Entry
 from warmfs._ops.walking import Step, Walker
-from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.errors import Error, InvalidArgumentError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 
 Info = dict[str, Any]
@@ -86,7 +86,7 @@ class ListingFileSystem(BaseFileSystem):
         walker = Walker(top_down=topdown, max_depth=maxdepth, details=True, lookahead=0, on_error=handler)
         try:
             steps = self._begin_walk(path, walker)
-        except OSError as error:
+        except Error as error:
             if handler:
                 handler(error)
             elif on_error == "raise" or not isinstance(error, MISSING):

@@ -23,7 +23,7 @@ class ForkAware(Protocol):
 
 
 _watched: dict[int, weakref.ref[ForkAware]] = {}
-_importing: dict[object, int] = {}  # each import under way, and its thread
+_delaying: dict[object, int] = {}  # each action that forks wait for, and its thread
 _forking: dict[object, int] = {}
 
 
@@ -38,19 +38,19 @@ def subjects() -> list[ForkAware]:
     return [subject for reference in _watched.copy().values() if (subject := reference()) is not None]
 
 
-def importing(load: Callable[[], T]) -> T:
-    """Runs `load`, which may import a module, while other threads' forks wait.
+def delaying_forks(action: Callable[[], T]) -> T:
+    """Runs `action` while other threads' forks wait, for ten seconds at most.
 
-    A child that inherited half an import would wait for that module's lock for ever.
+    It is for code that takes locks which a child cannot renew, as an import and OpenSSL do.
     """
     token = object()
     try:
-        if get_ident() not in _importing.copy().values():
+        if get_ident() not in _delaying.copy().values():
             _wait_for_others(_forking)
-        _importing[token] = get_ident()
-        return load()
+        _delaying[token] = get_ident()
+        return action()
     finally:
-        _importing.pop(token, None)
+        _delaying.pop(token, None)
 
 
 def _wait_for_others(threads: dict[object, int]) -> None:
@@ -61,7 +61,7 @@ def _wait_for_others(threads: dict[object, int]) -> None:
 
 def _before_fork() -> None:
     _forking[get_ident()] = get_ident()
-    _wait_for_others(_importing)
+    _wait_for_others(_delaying)
 
 
 def _renew_all() -> None:
@@ -71,7 +71,7 @@ def _renew_all() -> None:
     ):
         os.environ["no_proxy"] = "warmfs.invalid"
     _forking.clear()
-    _importing.clear()
+    _delaying.clear()
     for subject in subjects():
         subject.after_fork()
 

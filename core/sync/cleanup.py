@@ -1,25 +1,32 @@
-"""Cleaning up after a failure, without making an interrupted program wait."""
+"""Giving up an upload, without making an interrupted program wait."""
 
 import sys
+import warnings
 from collections.abc import Callable
 
-from warmfs.core.errors import UnavailableError
+from warmfs.core.errors import UnavailableError, printable
 from warmfs.core.process import signals
 from warmfs.core.sync.background import Background
 
 _AFTER_AN_INTERRUPTION = 2.0
 
 
-def clean_up(action: Callable[[], None]) -> None:
-    """Runs `action`. While Ctrl-C or its like is being handled, UnavailableError if that takes over two seconds.
+def abort_or_warn(abort: Callable[[], None], name: str | None = None, *, may_be_slow: bool = True) -> None:
+    """Runs `abort`. Its failure is a warning, since it must not hide the error that caused it.
 
-    The action then goes on in the background for as long as the process lives.
+    While Ctrl-C or its like is being handled, it gets two seconds, and then goes on in the background.
     """
-    if not signals.is_interruption(sys.exception()):
-        action()
-        return
-    work = Background(action)
-    work.start()
-    if not work.wait_through_stalls(_AFTER_AN_INTERRUPTION):
-        raise UnavailableError("the program was interrupted, and the store did not answer in time")
-    work.result()
+    try:
+        if not (may_be_slow and signals.is_interruption(sys.exception())):
+            abort()
+            return
+        work = Background(abort)
+        work.start()
+        if not work.wait_through_stalls(_AFTER_AN_INTERRUPTION):
+            raise UnavailableError("the program was interrupted, and the store did not answer in time", filename=name)
+        work.result()
+    except OSError as error:
+        if signals.raised_by_handler(error) is error:
+            raise
+        message = f"an unfinished upload may be left in the store: {printable(str(error))}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,7 +1,7 @@
 """Opening a socket along a route. urllib3 does the tunnels, and the TLS if the proxy is https.
 
 OpenSSL takes global locks, without the GIL, while it makes a context, loads certificates or shakes hands. A child that
-was forked meanwhile would wait for them for ever, so those steps run in `forking.importing`.
+was forked meanwhile would wait for them for ever, so those steps run in `forking.delaying_forks`.
 """
 
 import encodings.idna  # noqa: F401 (or the first look-up would import it, perhaps during a fork)
@@ -33,7 +33,7 @@ from warmfs.fs_plugins._transport.tls import TlsSocket
 
 def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     """Trusts the certificates in `ca_bundle` alone or, without one, the system's."""
-    return forking.importing(lambda: _load_tls_context(ca_bundle))
+    return forking.delaying_forks(lambda: _load_tls_context(ca_bundle))
 
 
 def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
@@ -59,7 +59,7 @@ def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.soc
     forking.watch(unfinished)
     try:
         if isinstance(connection, HTTPSConnection):
-            forking.importing(connection.connect)
+            forking.delaying_forks(connection.connect)
         elif route.proxy:
             connection.connect()
         else:

@@ -54,13 +54,15 @@ class TlsSocket:
         self._plain = plain
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         # Forks wait while OpenSSL may hold its global locks, though not while the network is waited for.
-        self._tls = forking.importing(lambda: context.wrap_bio(self._incoming, self._outgoing, server_hostname=host))
+        self._tls = forking.delaying_forks(
+            lambda: context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        )
         self._awaits_tickets = True  # session tickets end the handshake, and come just before the first reply
         self._failure: ssl.SSLError | None = None
         self.close, self.fileno = plain.close, plain.fileno
         self.settimeout, self.setsockopt = plain.settimeout, plain.setsockopt
         try:
-            self._complete(lambda: forking.importing(self._tls.do_handshake))
+            self._complete(lambda: forking.delaying_forks(self._tls.do_handshake))
         finally:
             with contextlib.suppress(OSError):  # after a failure this is the alert that tells the server why
                 self._flush()
@@ -83,7 +85,7 @@ class TlsSocket:
             if self._failure:
                 raise copy.copy(self._failure)  # a kept traceback would keep the callers' buffers
             if self._awaits_tickets:
-                data = self._complete(lambda: forking.importing(lambda: self._tls.read(size)))
+                data = self._complete(lambda: forking.delaying_forks(lambda: self._tls.read(size)))
                 self._awaits_tickets = False
                 return data
             return self._complete(lambda: self._tls.read(size))

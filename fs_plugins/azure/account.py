@@ -90,7 +90,7 @@ class Account:
         if settings.key:
             credential = {"account_name": settings.name, "account_key": settings.key}
             # Forks wait, because the SDK's first client runs a subprocess under a lock.
-            with forking.importing(lambda: BlobServiceClient(self.endpoint, credential)) as client:
+            with forking.delaying_forks(lambda: BlobServiceClient(self.endpoint, credential)) as client:
                 self._signer = client.credential
 
     def url(self, resource: str, query: Mapping[str, str] | None = None) -> str:
@@ -121,7 +121,9 @@ class Tokens:
 
     def current(self, timeout: float) -> str:
         # Forks wait, because azure-identity imports modules and uses OpenSSL as it goes.
-        return self._fresh() or share(self._refreshing, None, lambda: forking.importing(lambda: self._refresh(timeout)))
+        return self._fresh() or share(
+            self._refreshing, None, lambda: forking.delaying_forks(lambda: self._refresh(timeout))
+        )
 
     def close(self) -> None:
         """Another instance may still be using it, so a later refresh starts anew."""
@@ -244,7 +246,7 @@ def _parse_connection_string(text: str) -> Settings:
     fields = (field.partition("=") for field in text.split(";") if field.strip())
     text = ";".join(name.strip() + equals + value.strip() for name, equals, value in fields)
     try:
-        with forking.importing(lambda: BlobServiceClient.from_connection_string(text)) as client:
+        with forking.delaying_forks(lambda: BlobServiceClient.from_connection_string(text)) as client:
             endpoint, _, sas = client.url.partition("?")
             key = getattr(client.credential, "account_key", "")
             return Settings((client.account_name or "").lower(), endpoint.rstrip("/"), key, sas)

@@ -57,7 +57,7 @@ def plugin_for(scheme: str) -> type[FileSystem] | None:
 
 def _class_for(scheme: str) -> Any:
     try:
-        return forking.importing(lambda: fsspec.get_filesystem_class(scheme))
+        return forking.delaying_forks(lambda: fsspec.get_filesystem_class(scheme))
     except Exception as error:
         advice = f"; {error}" if error.__cause__ and error.args and error.args[0] else ""
         cause = cause_of(error.__cause__ or error)
@@ -75,7 +75,9 @@ class BridgeFileSystem(FileSystem):
         self._kind = _class_for(scheme)
         self._session_kind: type[Session] = Session
         if special := _SESSIONS.get(self._kind.__module__):
-            self._session_kind = getattr(forking.importing(lambda: importlib.import_module(special[0])), special[1])
+            self._session_kind = getattr(
+                forking.delaying_forks(lambda: importlib.import_module(special[0])), special[1]
+            )
         self._pool = Pool()
 
     def stat(self, path: str) -> FileInfo:

@@ -107,7 +107,7 @@ class Account:
     def _renewed(self, old: Grant, timeout: float) -> Grant:
         def renew() -> Grant:
             # Forks wait, because google-auth imports modules and uses OpenSSL as it goes.
-            return forking.importing(lambda: self._refresh(timeout)) if self._grant is old else self._grant
+            return forking.delaying_forks(lambda: self._refresh(timeout)) if self._grant is old else self._grant
 
         return share(self._refreshing, None, renew)
 

@@ -127,7 +127,9 @@ class Account:
         source = self._credentials()
         with _credential_errors():
             if isinstance(source, RefreshableCredentials) and source.refresh_needed():
-                found = forking.importing(source.get_frozen_credentials)  # a refresh imports modules and uses OpenSSL
+                found = forking.delaying_forks(
+                    source.get_frozen_credentials
+                )  # a refresh imports modules and uses OpenSSL
             else:
                 found = source.get_frozen_credentials()
         if not VISIBLE.fullmatch(f"{found.access_key}{found.token}"):
@@ -169,7 +171,7 @@ class Account:
             missing = "secret_access_key" if key else "access_key_id"
             raise InvalidArgumentError(f"the S3 keys are incomplete: the option {missing!r} is not set")
         with _credential_errors():
-            found: Credentials | None = forking.importing(self._session.get_credentials)
+            found: Credentials | None = forking.delaying_forks(self._session.get_credentials)
         if found is None:
             raise PermissionDeniedError(
                 "no AWS credentials were found; set them in the environment, a profile or the options, "

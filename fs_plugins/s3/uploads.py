@@ -1,11 +1,11 @@
 """Making an S3 object: from bytes that are written, or from another object."""
 
-import contextlib
 import math
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from warmfs.core import errors
+from warmfs.core.sync.cleanup import abort_or_warn
 from warmfs.fs_plugins._objectstore.commits import Commit
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
@@ -133,8 +133,7 @@ class Copy(Upload):
             self.write(bytes(math.ceil(self._total / self._step)))
             self.commit()
         except BaseException:
-            with contextlib.suppress(OSError):
-                self.abort()
+            abort_or_warn(self.abort)
             raise
 
     def put_part(self, number: int, data: memoryview, last: bool) -> str:

@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import sysconfig
 import textwrap
 
 import pytest
@@ -13,6 +14,9 @@ from tests.servers.faulty import Fault
 from warmfs.cache.memory.blocks import CachedFile
 
 MIB = 2**20
+needs_the_usual_allocator = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="free-threaded builds keep more of a freed heap"
+)
 reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -74,7 +78,7 @@ def growth(program, **values):
 
 
 @reads_proc
-@pytest.mark.parametrize("small", [100_000, 3000])
+@pytest.mark.parametrize("small", [100_000, pytest.param(3000, marks=needs_the_usual_allocator)])
 def test_large_files_that_replace_small_ones_reuse_their_memory(small):
     program = """
         store, large = FakeStore(), DATA * 8

@@ -18,7 +18,7 @@ UNGUARDED_STEPS = """
     import contextlib, logging, ssl
     from warmfs.core.process import forking
 
-    importing, guards, unguarded, seen = forking.importing, [], set(), set()
+    importing, guards, unguarded, seen = forking.delaying_forks, [], set(), set()
 
     def guard(load):
         guards.append(threading.get_ident())
@@ -38,7 +38,7 @@ UNGUARDED_STEPS = """
 
     logging.getLogger("azure").addHandler(logging.NullHandler())
     client = warmfs.Client({scheme: options})
-    forking.importing = guard
+    forking.delaying_forks = guard
     watch(ssl.SSLContext, "__new__")
     watch(ssl.SSLContext, "load_verify_locations")
     watch(ssl.SSLObject, "do_handshake")
