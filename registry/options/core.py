@@ -46,9 +46,17 @@ class ClientOptions(Options):
     )
     disk_max_bytes: Size = option("10GiB", description="The most that the disk cache may hold.")
     max_connections: int = option(
-        64, description="Requests under way at once, all hosts together.", minimum=1, maximum=4096
+        64,
+        description="Requests under way at once, shared fairly among hosts. "
+        "A host that has none may start one past the limit, and so may three more.",
+        minimum=1,
+        maximum=4096,
     )
-    stat_max_entries: int = option(100_000, description="How many stat results are kept.", minimum=1)
+    stat_max_entries: int = option(
+        100_000,
+        description="How many stat results are kept. Those past 16 MiB take up to a quarter of max_bytes.",
+        minimum=1,
+    )
 
 
 class ScopedOptions(Options):
