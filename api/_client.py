@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from warmfs._files import opening
+from warmfs._files import version_pin
 from warmfs._files.decoding import decoded
 from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
@@ -98,7 +98,7 @@ class Client:
     def _open_reader(self, file: ResolvedUri, per_file_options: Mapping[str, Any]) -> Reader:
         options = self._locate.options_for(file.scheme, per_file_options)
         unpickle = functools.partial(_unpickle_reader, self, file.address, file.remote.uri, options)
-        return Reader(opening.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
+        return Reader(version_pin.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
 
     def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
         """`size` bytes of one version from `offset`, or with None all the rest; fewer only at the end of the file.
@@ -143,7 +143,7 @@ class Client:
 
     def stat(self, uri: UriLike) -> FileInfo:
         """Describes a file or folder, as of at most `stat_max_age` ago. NotFoundError if there is neither."""
-        return opening.stat(self._runtime, self._locate(uri))
+        return version_pin.stat(self._runtime, self._locate(uri))
 
     def exists(self, uri: UriLike) -> bool:
         """Whether there is a file or folder. A refusal or an outage is raised, never taken for False."""
@@ -306,5 +306,5 @@ def _unpickle_reader(
     client: Client, uri: str, name: str, options: Mapping[str, Any], info: FileInfo, position: int
 ) -> Reader:
     runtime = client._runtime
-    version = opening.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False), info)
+    version = version_pin.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False), info)
     return Reader(version, name, functools.partial(_unpickle_reader, client, uri, name, options), position)

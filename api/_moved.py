@@ -4,6 +4,7 @@ import sys
 
 from warmfs._files import decoding, modes
 from warmfs.core import file_info
+from warmfs.registry.options import values
 from warmfs.registry.settings import scopes, sources
 
 sys.modules.update(
@@ -13,5 +14,6 @@ sys.modules.update(
         "warmfs.core.files": file_info,
         "warmfs.registry.scopes": scopes,
         "warmfs.registry.sources": sources,
+        "warmfs.registry.values": values,
     }
 )

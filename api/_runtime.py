@@ -152,7 +152,7 @@ class Runtime:
                 ("lookups_total", "stat", "hit"): engine.lookups.hits,
                 ("lookups_total", "stat", "miss"): engine.lookups.misses,
                 ("evicted_bytes_total", "memory"): memory.evicted,
-                ("cached_bytes", "memory"): memory.size if engine.table.shares else 0,
+                ("cached_bytes", "memory"): memory.size if engine.table.cache_enabled else 0,
                 ("inflight_bytes",): memory.arriving,
             }
         )

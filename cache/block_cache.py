@@ -69,7 +69,7 @@ class BlockCache:
         self._max_staleness, self._clock = max_staleness, clock
         self._engine = Engine(CallerScheduler(), payload_only=True)
         self._table, self._mutex = self._engine.table, self._engine.mutex
-        self._table.shares = True
+        self._table.cache_enabled = True
         self._table.memory.resize(max_bytes)
         self._signatures: OrderedDict[str, object] = OrderedDict()  # under the engine's lock
         self._pruner = _Pruner(self) if max_staleness and self.enabled else None

@@ -49,7 +49,7 @@ class _Read:
 
 
 class BlockReader:
-    """Any thread may call it. `since` is where the reader last sought to: it has read straight on from there."""
+    """Any thread may call it. `run_start` is where the reader last sought to: it has read straight on from there."""
 
     def __init__(self, engine: Engine, file: CachedFile, source: Source, mode: str, one_shot: bool) -> None:
         self.engine, self.file, self.source = engine, file, source
@@ -86,44 +86,44 @@ class BlockReader:
             memory.hits += len(blocks)
         return data
 
-    def read(self, offset: int, size: int | None, since: int, token: _Demand | None = None) -> ReadSteps[bytes]:
+    def read(self, offset: int, size: int | None, run_start: int, token: _Demand | None = None) -> ReadSteps[bytes]:
         """Up to `size` bytes, or with None all the rest; fewer only at the end of the file."""
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
         if end - offset >= 2 * file.block_size and self._is_quick_to_load(ceil_div(offset, file.block_size)):
             output = io.BytesIO(bytes(end - offset))
             with output.getbuffer() as view:
-                yield from self.readinto(view, offset, since)
+                yield from self.readinto(view, offset, run_start)
             return output.getvalue()
         if end - offset <= _LARGEST_JOIN:
-            return (yield from self._joined(offset, end, end, since, token))
+            return (yield from self._joined(offset, end, end, run_start, token))
         output = io.BytesIO(bytes(0 if known is None else end - offset))  # hands its bytes over without a copy
         yield from self._scan(
-            offset, end, since, lambda blocks: output.writelines(each.view(offset, end) for each in blocks), token
+            offset, end, run_start, lambda blocks: output.writelines(each.view(offset, end) for each in blocks), token
         )
         output.truncate()
         return output.getvalue()
 
-    def read_in_block(self, offset: int, size: int, since: int) -> ReadSteps[bytes]:
+    def read_in_block(self, offset: int, size: int, run_start: int) -> ReadSteps[bytes]:
         """Up to `size` bytes of the block that holds `offset`. Readahead takes it for a read of one byte."""
-        return self._joined(offset, offset + 1, offset + size, since, None)
+        return self._joined(offset, offset + 1, offset + size, run_start, None)
 
-    def readinto(self, output: memoryview, offset: int, since: int) -> ReadSteps[int]:
+    def readinto(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
         file, size, filled = self.file, self.file.block_size, 0
         if len(output) >= 2 * size and self._is_quick_to_load(index := ceil_div(offset, size)):
             # Whole blocks go from the tier straight to the caller: the system caches them for all processes.
-            filled = yield from self._copy(output[: -offset % size], offset, since)
+            filled = yield from self._copy(output[: -offset % size], offset, run_start)
             room = min(len(output), (file.size or 0) - offset)
             while filled + size <= room and file.tier.readinto(index, output[filled : filled + size]):
                 filled, index = filled + size, index + 1
                 self.engine.memory.misses += 1
-        return filled + (yield from self._copy(output[filled:], offset + filled, since))
+        return filled + (yield from self._copy(output[filled:], offset + filled, run_start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[bytes]]:
         """Reads in file order, while the blocks of the ranges that follow are on their way."""
         file, token, pieces = self.file, _Demand(), [b""] * len(ranges)
         engine, window = self.engine, 0
-        if len(ranges) > 1 and engine.table.shares and not file.sequential:
+        if len(ranges) > 1 and engine.table.cache_enabled and not file.sequential:
             window = self._readahead.window_limit()
         spans = deque(merged_spans(ranges, file.size, file.block_size, window) if window and file.size else ())
         ahead: deque[range] = deque()
@@ -157,16 +157,16 @@ class BlockReader:
 
         return self._scan(0, LARGEST_FILE, 0, save)
 
-    def _joined(self, offset: int, end: int, copy_to: int, since: int, token: _Demand | None) -> ReadSteps[bytes]:
+    def _joined(self, offset: int, end: int, copy_to: int, run_start: int, token: _Demand | None) -> ReadSteps[bytes]:
         joined = [b""]
 
         def join(blocks: list[Block]) -> None:
             joined[0] = b"".join([block.view(offset, copy_to) for block in blocks])
 
-        yield from self._scan(offset, end, since, join, token, LARGEST_FILE)
+        yield from self._scan(offset, end, run_start, join, token, LARGEST_FILE)
         return joined[0]
 
-    def _copy(self, output: memoryview, offset: int, since: int) -> ReadSteps[int]:
+    def _copy(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
         end, filled = offset + len(output), 0
 
         def copy(blocks: list[Block]) -> None:
@@ -176,14 +176,14 @@ class BlockReader:
                 output[filled : filled + len(view)] = view
                 filled += len(view)
 
-        yield from self._scan(offset, end, since, copy)
+        yield from self._scan(offset, end, run_start, copy)
         return filled
 
     def _scan(
         self,
         offset: int,
         end: int,
-        since: int,
+        run_start: int,
         use: Callable[[list[Block]], object],
         shared_token: _Demand | None = None,
         batch: int = 0,
@@ -191,7 +191,7 @@ class BlockReader:
         """Calls `use` with the blocks of a range, in order and `batch` at a time. They are leased during the call."""
         file, mutex = self.file, self.engine.mutex
         end = end if file.size is None else min(end, file.size)
-        read = _Read((since, offset, end), blocks_of(offset, end, file.block_size), shared_token or _Demand())
+        read = _Read((run_start, offset, end), blocks_of(offset, end, file.block_size), shared_token or _Demand())
         batch = batch or max(1, min(_BATCH // file.block_size, _MOST_IN_BATCH))
         try:
             while read.index < min(read.blocks.stop, file.block_count):
@@ -264,7 +264,7 @@ class BlockReader:
             window = max(self._readahead.window_limit(), 1)
             if file.sequential or file.size is None:
                 window = length = min(window, _SEQUENTIAL_WINDOW)
-            elif engine.table.shares:
+            elif engine.table.cache_enabled:
                 length = run_length(min(stop - read.index, window), file.block_size, engine.scheduler.width)
             else:
                 window = length = max(min(self._readahead.share(), _UNCACHED_REQUEST // file.block_size, 1024), 1)
@@ -305,10 +305,10 @@ class BlockReader:
             engine.mutex.run(self._keep_loaded, blocks[0], read.span[0])
         return blocks
 
-    def _keep_loaded(self, block: Block, since: int) -> None:
+    def _keep_loaded(self, block: Block, run_start: int) -> None:
         file, memory = self.file, self.engine.memory
         memory.put(block)
-        scanning = block.index - since // file.block_size > _SCAN_BLOCKS
+        scanning = block.index - run_start // file.block_size > _SCAN_BLOCKS
         if scanning and (passed := file.blocks.get(block.index - _SCAN_BLOCKS)):
             memory.spend(passed, dispose=True)
         memory.make_room()
@@ -327,7 +327,7 @@ class BlockReader:
         for block, guessed in first_reads:
             engine.history.block_was_read(block, guessed)
             self._evictor.add(block.index, scanning=scanning)
-        if blocks and not engine.table.shares:
+        if blocks and not engine.table.cache_enabled:
             for passed in (self._latest, *blocks):
                 if passed and passed is not blocks[-1]:
                     engine.memory.remove(passed)
@@ -341,7 +341,7 @@ class BlockReader:
 
     def _leave(self, scanned: bool) -> None:
         engine, file = self.engine, self.file
-        if file.private or not engine.table.shares:  # no later open can find its blocks
+        if file.private or not engine.table.cache_enabled:  # no later open can find its blocks
             for block in list(file.blocks.values()):
                 engine.memory.remove(block)
         self._evictor.end(scanning=scanned)

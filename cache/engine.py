@@ -88,9 +88,9 @@ class Engine:
     def _configure(self, block_size: int, max_bytes: int, stat_max_entries: int) -> None:
         self.block_size = block_size or _UNCACHED_BLOCK
         one_block = cost_of_one_block(self.block_size)
-        self.table.shares = block_size > 0 and one_block <= max_bytes
-        self.lookups.resize(stat_max_entries, max_bytes if self.table.shares else 0)
-        if not self.table.shares:
+        self.table.cache_enabled = block_size > 0 and one_block <= max_bytes
+        self.lookups.resize(stat_max_entries, max_bytes if self.table.cache_enabled else 0)
+        if not self.table.cache_enabled:
             self.memory.resize(0)
             max_bytes = max(_UNCACHED_BYTES, one_block)
         self.memory.resize(max_bytes)

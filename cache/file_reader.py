@@ -47,16 +47,16 @@ class FileReader:
         self._shared = BlockReader(engine, file, source, options.readahead, size is not None)
         self._alone: BlockReader | None = None  # during a stall
 
-    def read(self, offset: int, size: int | None, since: int) -> bytes:
+    def read(self, offset: int, size: int | None, run_start: int) -> bytes:
         if size is not None and (data := self._shared.read_if_hit(offset, size)) is not None:
             return data
-        return self._run(BlockReader.read, offset, size, since)
+        return self._run(BlockReader.read, offset, size, run_start)
 
-    def read_in_block(self, offset: int, size: int, since: int) -> bytes:
-        return self._run(BlockReader.read_in_block, offset, size, since)
+    def read_in_block(self, offset: int, size: int, run_start: int) -> bytes:
+        return self._run(BlockReader.read_in_block, offset, size, run_start)
 
-    def readinto(self, output: memoryview, offset: int, since: int) -> int:
-        return self._run(BlockReader.readinto, output, offset, since)
+    def readinto(self, output: memoryview, offset: int, run_start: int) -> int:
+        return self._run(BlockReader.readinto, output, offset, run_start)
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> list[bytes]:
         return self._run(BlockReader.read_ranges, ranges)

@@ -57,7 +57,7 @@ def require_file(info: FileInfo, key: FileKey) -> FileInfo:
 def _first_request(engine: Engine, key: FileKey, mode: str, offset: int, size: int | None) -> FirstRequest:
     block_size = engine.block_size
     speed = functools.partial(engine.services.link(key).speed, 1, engine.services.now())
-    if size is None and mode == "auto" and engine.table.shares:
+    if size is None and mode == "auto" and engine.table.cache_enabled:
         if engine.history.files_read_through >= _FILES_IN_A_SERIES and engine.memory.max_bytes >= 32 * LONGEST_RUN:
             return first_request.for_scan(block_size, speed)
         if key.label.removesuffix("?***").lower().endswith(_READ_FROM_THE_END):

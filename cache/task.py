@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.once import FirstWins
-from warmfs.core.sync.slots import Claim
+from warmfs.core.sync.slots import SlotClaim
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Task:
         self.tokens = [token]
         self.is_guess = is_guess
         # The rest is the scheduler's.
-        self.claim: Claim | None = None
+        self.slot_claim: SlotClaim | None = None
         self.runner: FirstWins[object] = FirstWins()
 
     def is_needed(self) -> bool:

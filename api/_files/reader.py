@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from warmfs._files.opening import VersionPin
+from warmfs._files.version_pin import VersionPin
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.memory.blocks import Block
@@ -32,7 +32,8 @@ class Reader(io.BufferedIOBase):
 
     # Each reading method starts with a hit path: a block that has been read before, and holds all that is asked
     # for. It never waits, so the bytes count only if the block is still cached after they are copied. `_blocks`
-    # is empty until the version is settled and after closing, which keeps both off that path.
+    # is empty until the version is settled and after closing, which keeps both off that path. `not block.state`
+    # means that the state is READ.
     __slots__ = (
         "_block_size",
         "_blocks",
@@ -54,7 +55,7 @@ class Reader(io.BufferedIOBase):
         self.closed = False  # type: ignore[misc]  # a plain attribute, since TextIOWrapper reads it for each line
         self._version = version
         self._remake = remake
-        self._position = self._since = position
+        self._position = self._run_start = position
         self._blocks = _NO_BLOCKS
         self._block_size = 1
 
@@ -80,7 +81,7 @@ class Reader(io.BufferedIOBase):
         data = (
             b""
             if limit == 0 and self._check_open()
-            else self._run(lambda reader: reader.read(position, limit, self._since))
+            else self._run(lambda reader: reader.read(position, limit, self._run_start))
         )
         self._position = position + len(data)
         return data
@@ -103,7 +104,7 @@ class Reader(io.BufferedIOBase):
         if block is not None:
             output[:] = block.view(position, position + count)
         if block is None or not self._confirm_hit(block):
-            count = self._run(lambda reader: reader.readinto(output, position, self._since))
+            count = self._run(lambda reader: reader.readinto(output, position, self._run_start))
         self._position = position + count
         return count
 
@@ -163,7 +164,7 @@ class Reader(io.BufferedIOBase):
         if whence or type(offset) is not int or offset < 0 or self.closed:
             offset = self._resolve(operator.index(offset), whence)
         if offset != self._position:
-            self._position = self._since = offset
+            self._position = self._run_start = offset
         return offset
 
     @property
@@ -255,7 +256,7 @@ class Reader(io.BufferedIOBase):
             if self._confirm_hit(block):
                 return data
         size = LARGEST_FILE if limit is None else limit
-        return self._run(lambda reader: reader.read_in_block(position, size, self._since))
+        return self._run(lambda reader: reader.read_in_block(position, size, self._run_start))
 
 
 def _limit(size: int | None) -> int | None:

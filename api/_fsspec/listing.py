@@ -83,7 +83,9 @@ class ListingFileSystem(BaseFileSystem):
         path, detail = self._strip_protocol(path), kwargs.get("detail", False)
         handler = on_error if callable(on_error) else None
         # Callers prune at any depth, and a flat listing would fetch what they leave out.
-        walker = Walker(top_down=topdown, max_depth=maxdepth, details=True, lookahead=0, on_error=handler)
+        walker = Walker(
+            top_down=topdown, max_depth=maxdepth, details=True, follow_links=True, lookahead=0, on_error=handler
+        )
         try:
             steps = self._begin_walk(path, walker)
         except Error as error:

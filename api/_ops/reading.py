@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from warmfs._files import opening
+from warmfs._files import version_pin
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
@@ -24,7 +24,7 @@ def checked_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def read_to_end(runtime: Runtime, file: ResolvedUri, offset: int) -> bytes:
-    return opening.read_once(
+    return version_pin.read_once(
         runtime, file, offset, LARGEST_FILE, lambda reader: reader.read_ranges([(offset, None)])[0]
     )
 
@@ -41,7 +41,7 @@ def read_ranges(runtime: Runtime, file: ResolvedUri, ranges: Ranges) -> list[byt
     if not any(size for _, size in ranges):
         return [b""] * len(ranges)
     first = next(merged_spans(ranges, LARGEST_FILE, 1, LARGEST_FILE), range(1))
-    return opening.read_once(runtime, file, first.start, len(first), read_all)
+    return version_pin.read_once(runtime, file, first.start, len(first), read_all)
 
 
 def read_slice(runtime: Runtime, file: ResolvedUri, start: int, end: int | None) -> bytes:
@@ -53,7 +53,7 @@ def read_slice(runtime: Runtime, file: ResolvedUri, start: int, end: int | None)
         return reader.read(offset, None if stop is None else max(stop - offset, 0), offset)
 
     size = 1 if from_the_end else LARGEST_FILE if end is None else end - start
-    return opening.read_once(runtime, file, max(start, 0), max(size, 1), read)
+    return version_pin.read_once(runtime, file, max(start, 0), max(size, 1), read)
 
 
 def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], None]) -> None:
@@ -65,12 +65,12 @@ def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterab
             yield data
             offset += len(data)
 
-    opening.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
+    version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
 
 
 def load(runtime: Runtime, file: ResolvedUri) -> None:
     """Brings a whole file into the cache. One that is never cached is only opened, so that its errors show."""
     if file.remote.handle.kind.cacheable:
-        opening.read_once(runtime, file, 0, LARGEST_FILE, FileReader.load)
+        version_pin.read_once(runtime, file, 0, LARGEST_FILE, FileReader.load)
     else:
-        opening.read_once(runtime, file, 0, 1, FileReader.size)
+        version_pin.read_once(runtime, file, 0, 1, FileReader.size)

@@ -2,7 +2,7 @@
 
 - A folder that only the keys below it imply is listed like any other. A marker is its folder, not a child of it.
 - The empty name is a folder of its own, as in `d//f`. A name may be both a file and a folder, as with `p` and `p/q`.
-- A link to a folder is listed, and entered only if a `Selection` asks for that.
+- A link to a folder is listed, and entered only if a `Selection` or a `Walker` asks for that.
 - A missing top folder raises one of `MISSING` from the call itself. A folder below it that has vanished is empty.
 - Every other error is raised, and so is any error after a listing's first entry, since that listing is incomplete.
 

@@ -47,6 +47,7 @@ class Walker:
     top_down: bool = True
     max_depth: int | None = None  # at 1, only the top is listed
     details: bool = False  # whether to keep each file's info, which takes several times the memory of its name
+    follow_links: bool = False
     lookahead: int = 250_000  # entries of a flat listing to hold; with 0, each folder is listed by itself
     on_error: Callable[[OSError], object] | None = None  # if it returns, the folder that failed is left out
 
@@ -92,7 +93,7 @@ class Walker:
         if subtree is None and self.lookahead and len(step.to_enter) == len(folders) > 1:
             flat = _FlatListing(folder, self.lookahead, self.details)
         for name in step.to_enter:
-            if name not in folders or not folders[name].is_link:
+            if self.follow_links or name not in folders or not folders[name].is_link:
                 yield folder.child(name), flat.take(name) if flat else subtree or {}
 
 

@@ -1,5 +1,6 @@
 """The fetch that finds out which version a file has."""
 
+import contextvars
 from collections.abc import Callable
 
 from warmfs.cache.fetch.first_request import FirstRequest
@@ -17,11 +18,12 @@ from warmfs.core.source import Body, Reason, Source
 class Lookup(TaskResult[FileInfo]):
     """The answer to an open or a stat. With `plan`, it may be learned from a request for the first bytes."""
 
-    __slots__ = ("asked_at", "file", "invalidated", "on_answer", "plan", "source", "trusts_tier")
+    __slots__ = ("asked_at", "context", "file", "invalidated", "on_answer", "plan", "source", "trusts_tier")
 
     def __init__(self, task: "OpenFetch", plan: FirstRequest | None, trusts_tier: bool) -> None:
         super().__init__(task)
         self.source, self.plan, self.trusts_tier = task.source, plan, trusts_tier
+        self.context = contextvars.copy_context()  # a plugin's `stat` sees its caller's context variables
         self.asked_at: float | None = None  # when its fetch began to run
         self.file: CachedFile | None = None  # that the first bytes go to
         self.invalidated = False  # the file was forgotten meanwhile, so nothing of this answer may be kept
@@ -83,11 +85,12 @@ class OpenFetch(RangeFetch):
         super()._end(error)
 
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
-        """None if the first bytes should be asked for, as on the first open anywhere. Else they may be cached."""
+        """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""
         key, tier, plan = self.source.key, self.table.tier, self.lookup.plan
         self.in_tier_since = self.services.now()
         trusted = tier.known_info(key) if self.lookup.trusts_tier else None
         first = contended = False
+        # Bytes are asked for only if no cache knows the file, and no other process is about to fetch them.
         if plan and not trusted and not self._is_in_memory():
             self._unlock = tier.try_lock_opening(key)
             contended = self._unlock is None
@@ -103,7 +106,7 @@ class OpenFetch(RangeFetch):
         return info
 
     def _stat(self) -> TaskSteps[FileInfo]:
-        return self._retrying(self.source.stat_request(self._queued_at))
+        return self._retrying(self.lookup.context.copy().run, self.source.stat_request(self._queued_at))
 
     def _is_in_memory(self) -> bool:
         return (file := self.table.latest(self.source.key)) is not None and bool(file.blocks)

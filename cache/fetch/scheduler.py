@@ -11,7 +11,7 @@ from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.locks import StalledError
 from warmfs.core.sync.once import FirstWins
-from warmfs.core.sync.slots import Claim, Slots
+from warmfs.core.sync.slots import SlotClaim, Slots
 
 _ENDED: Completion[None] = Completion()  # stands for the end of a task's steps
 
@@ -32,33 +32,33 @@ class Scheduler:
 
     def submit(self, task: Task) -> None:
         exempt = not task.is_guess and self.slots.held_by_caller
-        self.slots.request(self._claim(task, task.steps(), exempt))
+        self.slots.request(self._slot_claim(task, task.steps(), exempt))
 
     def promote(self, task: Task) -> None:
         """Makes a task that a reader has come to need as urgent as the reader's own."""
         exempt = self.slots.held_by_caller
-        if (task.is_guess or exempt) and task.claim:
+        if (task.is_guess or exempt) and task.slot_claim:
             task.is_guess = False
-            self.slots.promote(task.claim, exempt=exempt)
+            self.slots.promote(task.slot_claim, exempt=exempt)
 
     def wait(self, result: TaskResult[Any]) -> None:
         self.executor.wait(result)
 
-    def _claim(self, task: Task, steps: TaskSteps[None], exempt: bool) -> Claim:
+    def _slot_claim(self, task: Task, steps: TaskSteps[None], exempt: bool) -> SlotClaim:
         """A claim that goes on with the task when it is granted."""
-        claim = task.claim = Claim(task.host, is_guess=task.is_guess, exempt=exempt)
+        claim = task.slot_claim = SlotClaim(task.host, is_guess=task.is_guess, exempt=exempt)
         job = functools.partial(self._run, task, steps, claim, FirstWins())
         claim.on_done(functools.partial(self.executor.submit, job))
         return claim
 
-    def _run(self, task: Task, steps: TaskSteps[None], claim: Claim, runner: FirstWins[object]) -> Iterator[None]:
+    def _run(self, task: Task, steps: TaskSteps[None], claim: SlotClaim, runner: FirstWins[object]) -> Iterator[None]:
         if runner.offer(me := object()) is not me:
             return
         while (wait := self._step(task, steps)) is None:
             yield
         yield  # in a simulation, the time that the last step took passes here
         if wait is not _ENDED:
-            resume = functools.partial(self.slots.request, self._claim(task, steps, claim.exempt))
+            resume = functools.partial(self.slots.request, self._slot_claim(task, steps, claim.exempt))
             if isinstance(wait, Completion):
                 wait.on_done(resume)
             else:

@@ -22,7 +22,7 @@ class BlockTable:
         self.memory = memory
         self.mutex = Mutex(memory.recount)
         self.tier = NO_TIER
-        self.shares = True  # False while the cache is off: each handle then has a file of its own
+        self.cache_enabled = True  # False while the cache is off: each handle then has a file of its own
         self._latest: weakref.WeakValueDictionary[FileKey, CachedFile] = weakref.WeakValueDictionary()
         self._all: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
         forking.watch(self)
@@ -41,7 +41,7 @@ class BlockTable:
 
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> CachedFile:
         """The file that all readers of this version share, if they can share one. Other versions are dropped."""
-        shared = self.shares and info.version is not None
+        shared = self.cache_enabled and info.version is not None
         file = self._latest.get(key) if shared else None
         if file and (file.info.version, file.info.size, file.block_size) != (info.version, info.size, block_size):
             self.drop(file)

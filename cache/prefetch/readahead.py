@@ -60,10 +60,10 @@ class Readahead:
         """The most blocks that this handle may have on their way."""
         return min(self.share(), self._services.scheduler.width * longest_run(self._file.block_size))
 
-    def observe(self, since: int, offset: int, end: int, missed: bool) -> None:
-        """Takes a read that missed, or was the first in a block. The reader last sought to `since`."""
-        if self._mutex and self._file.size is not None and self._services.table.shares:
-            self._mutex.run_if_free(self._observe, since, offset, end, missed)
+    def observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
+        """Takes a read that missed, or was the first in a block. The reader last sought to `run_start`."""
+        if self._mutex and self._file.size is not None and self._services.table.cache_enabled:
+            self._mutex.run_if_free(self._observe, run_start, offset, end, missed)
 
     def close(self) -> bool:
         """Cancels the guesses, without waiting. Returns whether the handle was scanning, or read to the end."""
@@ -72,10 +72,10 @@ class Readahead:
         self._mutex.post(self._close)
         return self.scanning
 
-    def _observe(self, since: int, offset: int, end: int, missed: bool) -> None:
+    def _observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         services, file = self._services, self._file
         self._count_handles_in_turn()
-        stream, window, abandoned = self._streams.observe(since, offset, end, eager=self._history.scans_go_on)
+        stream, window, abandoned = self._streams.observe(run_start, offset, end, eager=self._history.scans_go_on)
         for each in abandoned:
             self._cancel(each)
         if missed:  # its guesses were evicted, failed, or were another handle's and got cancelled

@@ -42,18 +42,18 @@ class Streams:
     def __iter__(self) -> Iterator[Stream]:
         return iter(self._streams)
 
-    def observe(self, since: int, offset: int, end: int, *, eager: bool = True) -> Advice:
-        """Takes a read of `offset` to `end`, by a reader that has not sought since it was at `since`.
+    def observe(self, run_start: int, offset: int, end: int, *, eager: bool = True) -> Advice:
+        """Takes a read of `offset` to `end`, by a reader that has not sought since it was at `run_start`.
 
         `eager` lets the very first read from the start of the file count as proof of a scan.
         """
-        stream = next((each for each in self._streams if self._continues(each, since, end)), None)
+        stream = next((each for each in self._streams if self._continues(each, run_start, end)), None)
         abandoned = [] if self._streams and stream is self._streams[0] else self._switch(stream)
         if stream is None:
-            stream = Stream(since, end, end - since)
+            stream = Stream(run_start, end, end - run_start)
             self._streams.insert(0, stream)
         elif end > stream.end:
-            stream.evidence += end - max(since, stream.end)
+            stream.evidence += end - max(run_start, stream.end)
             stream.end = end
             stream.steps += 1
         return Advice(stream, self._window(stream, end - offset, eager), abandoned)
@@ -66,8 +66,8 @@ class Streams:
         # Reads that end inside their first block are seen as shorter than they are, so lean to the long side.
         return max(lengths[(len(lengths) - 1) // 2], min(lengths[-2], self._block_size))
 
-    def _continues(self, stream: Stream, since: int, end: int) -> bool:
-        return since <= stream.end + _SKIP_BLOCKS * self._block_size and end > max(
+    def _continues(self, stream: Stream, run_start: int, end: int) -> bool:
+        return run_start <= stream.end + _SKIP_BLOCKS * self._block_size and end > max(
             stream.start, stream.end - self._block_size
         )
 

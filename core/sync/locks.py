@@ -59,7 +59,7 @@ class Mutex:
         """Posts `action`, and waits until it has run unless the lock is stalled."""
         self.post(action, *args)
         try:
-            self.run(bool)
+            self.run(bool)  # does nothing itself, but comes after all that was posted
         except StalledError:
             return
 
@@ -71,7 +71,7 @@ class Mutex:
             self._flush()
 
     def _flush(self) -> None:
-        while self._posted and self._hold(False, bool, (True,)):
+        while self._posted and self._hold(False, lambda: True, ()):
             pass
 
     def _hold(self, wait: bool, action: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -17,7 +17,7 @@ MOST_EXTRA_HOSTS = 4
 _MOST_GUESSES = 32  # for one host: enough to fill 10 Gbit/s from an object store; more only contend for the interpreter
 
 
-class Claim(Completion[None]):
+class SlotClaim(Completion[None]):
     """A request for one slot. It is done when the slot is granted. An `exempt` claim is granted whatever the limit."""
 
     __slots__ = ("exempt", "held", "host", "is_guess", "released")
@@ -32,8 +32,8 @@ class _Host:
     __slots__ = ("demand", "guesses", "held", "held_for_guesses")
 
     def __init__(self) -> None:
-        self.demand: OrderedDict[Claim, None] = OrderedDict()
-        self.guesses: OrderedDict[Claim, None] = OrderedDict()
+        self.demand: OrderedDict[SlotClaim, None] = OrderedDict()
+        self.guesses: OrderedDict[SlotClaim, None] = OrderedDict()
         self.held = self.held_for_guesses = 0
 
 
@@ -56,7 +56,7 @@ class Slots:
 
     def after_fork(self) -> None:
         self._caller = _Caller()
-        self._claims: dict[Claim, None] = {}  # waiting or held, oldest first; all below is derived from it
+        self._claims: dict[SlotClaim, None] = {}  # waiting or held, oldest first; all below is derived from it
         self._recount()
 
     @property
@@ -76,18 +76,20 @@ class Slots:
         self.limit = limit
         self._mutex.post(self._grant_all)
 
-    def request(self, claim: Claim) -> None:
+    def request(self, claim: SlotClaim) -> None:
         self._mutex.post(self._request, claim)
 
-    def promote(self, claim: Claim, *, exempt: bool) -> None:
+    def promote(self, claim: SlotClaim, *, exempt: bool) -> None:
         """Makes a waiting claim demand."""
         self._mutex.post(self._promote, claim, exempt)
 
-    def release(self, claim: Claim) -> None:
+    def release(self, claim: SlotClaim) -> None:
         """Gives back a slot, or stops waiting for one. It may be called again."""
         self._mutex.post(self._release, claim)
 
-    def acquire(self, claim: Claim, timeout: float | None = None, waiting: Callable[[], None] | None = None) -> None:
+    def acquire(
+        self, claim: SlotClaim, timeout: float | None = None, waiting: Callable[[], None] | None = None
+    ) -> None:
         """Waits for a slot, but goes ahead without one after `timeout` or a stall. Either way, release the claim."""
         self.request(claim)
         with contextlib.suppress(StalledError):
@@ -95,7 +97,7 @@ class Slots:
 
     def hold(self, host: Hashable, timeout: float | None, action: Callable[[], T]) -> T:
         """Runs `action` on this thread, in a slot."""
-        claim = Claim(host, exempt=self.held_by_caller)
+        claim = SlotClaim(host, exempt=self.held_by_caller)
         try:
             self.acquire(claim, timeout)
             result = self.as_holder(action)
@@ -117,7 +119,7 @@ class Slots:
 
     def take(self, waiting: Callable[[], None] | None = None) -> Callable[[], None]:
         """Waits for a slot, calling `waiting` now and then meanwhile. Returns the function that gives it back."""
-        claim = Claim(None)
+        claim = SlotClaim(None)
         try:
             self.acquire(claim, None, waiting)
         except BaseException:
@@ -125,7 +127,7 @@ class Slots:
             raise
         return lambda: self.release(claim)
 
-    def _request(self, claim: Claim) -> None:
+    def _request(self, claim: SlotClaim) -> None:
         if not claim.released and claim not in self._claims:
             self._claims[claim] = None
             self._count(claim)
@@ -133,7 +135,7 @@ class Slots:
                 self._grant(claim)
         self._grant_all()
 
-    def _promote(self, claim: Claim, exempt: bool) -> None:
+    def _promote(self, claim: SlotClaim, exempt: bool) -> None:
         if claim.held:
             return
         if queued := claim in self._claims:
@@ -145,7 +147,7 @@ class Slots:
                 self._grant(claim)
             self._grant_all()
 
-    def _release(self, claim: Claim) -> None:
+    def _release(self, claim: SlotClaim) -> None:
         claim.released = True
         if claim in self._claims:
             del self._claims[claim]
@@ -156,7 +158,7 @@ class Slots:
         while self._waiting and (claim := self._next()):
             self._grant(claim)
 
-    def _grant(self, claim: Claim) -> None:
+    def _grant(self, claim: SlotClaim) -> None:
         self._uncount(claim)
         claim.held = True
         self._count(claim)
@@ -164,7 +166,7 @@ class Slots:
             self._waiting[claim.host] = self._waiting.pop(claim.host)  # hosts that hold equally many take turns
         claim.finish()
 
-    def _next(self) -> Claim | None:
+    def _next(self) -> SlotClaim | None:
         if self._held >= self.limit + MOST_EXTRA_HOSTS:
             return None
         eligible = [host for host in self._waiting.values() if self._may_start(host)]
@@ -178,7 +180,7 @@ class Slots:
             host.held_for_guesses < self.guesses_per_host and self._held_for_guesses < max(1, self.limit * 3 // 4)
         )
 
-    def _count(self, claim: Claim) -> None:
+    def _count(self, claim: SlotClaim) -> None:
         host = self._hosts.get(claim.host) or self._hosts.setdefault(claim.host, _Host())
         if claim.held:
             self._add_held(host, claim, 1)
@@ -186,7 +188,7 @@ class Slots:
             (host.guesses if claim.is_guess else host.demand)[claim] = None
             self._waiting[claim.host] = host
 
-    def _uncount(self, claim: Claim) -> None:
+    def _uncount(self, claim: SlotClaim) -> None:
         host = self._hosts[claim.host]
         if claim.held:
             self._add_held(host, claim, -1)
@@ -197,7 +199,7 @@ class Slots:
             if not host.held:
                 del self._hosts[claim.host]
 
-    def _add_held(self, host: _Host, claim: Claim, change: int) -> None:
+    def _add_held(self, host: _Host, claim: SlotClaim, change: int) -> None:
         host.held += change
         self._held += change
         if claim.is_guess:

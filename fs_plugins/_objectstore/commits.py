@@ -18,7 +18,7 @@ class Commit:
 
     def __init__(self, store: Primitives, location: Location, token: str) -> None:
         self._store, self._location, self._token = store, location, token
-        self._may_read = True
+        self._may_read = True  # as of the latest look
 
     def require_absent(self) -> None:
         """The check of mode x, for stores that may ignore the commit's condition."""
@@ -58,8 +58,9 @@ class Commit:
     def look(self) -> Head | None:
         """The object that is there now, if the credentials can see one."""
         try:
-            return self._store.head_object(self._location) if self._may_read else None
-        except errors.PermissionDeniedError:
+            self._may_read = True
+            return self._store.head_object(self._location)
+        except errors.PermissionDeniedError:  # S3 also says this of a missing key, to those who may not list
             self._may_read = False
             return None
         except errors.InvalidArgumentError:  # it is encrypted with another customer's key, so it is not this one

@@ -46,6 +46,8 @@ def _delete_batch(store: Primitives, bucket: Location, pending: list[str]) -> di
     try:
         while pending:
             store.retry(attempt)
+    except NotFoundError:  # of the batch request itself, which says nothing about the keys
+        failed |= dict.fromkeys(pending, UnsupportedError("the store has no bulk delete"))
     except OSError as error:
         failed |= dict.fromkeys(pending, error)
     return failed

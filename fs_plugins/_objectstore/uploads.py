@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from warmfs.core.errors import ResourceExhaustedError
 from warmfs.core.sync.background import Background
-from warmfs.core.sync.slots import Claim
+from warmfs.core.sync.slots import SlotClaim
 from warmfs.registry.plugin import FileSystem
 from warmfs.registry.retry import current_label, labelled
 
@@ -105,7 +105,7 @@ class PartUpload(Generic[R]):
         self._collect(keep=0 if self._in_order else self._most_parts)
         number, buffer = len(self._receipts) + len(self._under_way), self._buffer
         part = Background(labelled(context, functools.partial(self._put, number, buffer, self._filled, last)))
-        slot = Claim(current_label(context).host)
+        slot = SlotClaim(current_label(context).host)
         part.on_done(functools.partial(context.uploads.release, slot))
         try:
             self._under_way.append(part)

@@ -1,5 +1,6 @@
 """One handle reads one version, and what is cached is fresh within `stat_max_age`."""
 
+import contextvars
 import functools
 
 import pytest
@@ -166,3 +167,11 @@ def test_a_body_with_no_validators_is_checked_when_it_must_be_fetched_again(make
         assert file.pread(30 * BLOCK, 9) == OLD[30 * BLOCK :][:9]  # the download that is still open
         with pytest.raises(warmfs.FileChangedError):
             file.pread(0, 9)
+
+
+def test_a_plugins_stat_sees_the_callers_context_variables(store, client):
+    user, seen = contextvars.ContextVar("user"), []
+    store.before_stat = lambda path: seen.append(user.get(None))
+    user.set("caller")
+    client.stat(store.put("f", b""))
+    assert seen == ["caller"]

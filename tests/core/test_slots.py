@@ -3,11 +3,11 @@
 import threading
 
 from tests.cache.races import TIMEOUT, start
-from warmfs.core.sync.slots import MOST_EXTRA_HOSTS, Claim, Slots
+from warmfs.core.sync.slots import MOST_EXTRA_HOSTS, SlotClaim, Slots
 
 
 def request(slots, host, count=1, **kind):
-    claims = [Claim(host, **kind) for _ in range(count)]
+    claims = [SlotClaim(host, **kind) for _ in range(count)]
     for claim in claims:
         slots.request(claim)
     return claims

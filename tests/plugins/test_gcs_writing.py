@@ -66,7 +66,7 @@ def test_a_commit_whose_reply_is_lost_succeeds_once(client, strict_gcs, data, mo
 def test_a_lost_reply_that_cannot_be_checked_is_not_reported_as_exists(client, strict_gcs):
     strict_gcs.next("multipart", lost)
     with pytest.raises(warmfs.Error, match="reply was lost"):
-        write(client, b"x", "xb", lambda: strict_gcs.next("get", *[lambda *_: refusal(403)] * 3))
+        write(client, b"x", "xb", lambda: strict_gcs.next("get", *[lambda *_: refusal(403)] * 9))
 
 
 @sizes

@@ -45,7 +45,7 @@ class S3(Store):
         return self.answer(seen.call.replace("DeleteMany", "batch").lower(), seen.path.removeprefix("/b/"), serve)
 
     def refusal(self, status):
-        return s3.HANG_UP if status is HANG_UP else s3.refusal(status, "Refused")
+        return s3.HANG_UP if status is HANG_UP else s3.refusal(status, "NoSuchKey" if status == 404 else "Refused")
 
     def put(self, key, data=b""):
         self.server.objects[key], self.server.metadata[key] = data, {}
@@ -287,3 +287,24 @@ def test_single_deletes_wait_out_an_outage_only_once(client, store):
     with pytest.raises(warmfs.UnavailableError):
         client.rmtree(store.uri("d"))
     assert store.ops.count("delete") == 3
+
+
+def test_a_404_for_a_whole_batch_does_not_pass_for_keys_that_are_gone(client, store):
+    store.put("d/a")
+    store.put("d/b")
+    store.fault = lambda op, key, serve: 404 if op == "batch" else None
+    client.rmtree(store.uri("d"))
+    assert not store.data()
+
+
+def test_a_lost_commit_is_confirmed_where_a_missing_key_is_denied(client, store):
+    def fault(op, key, serve):
+        if op == "put" and store.ops.count("put") == 1:
+            serve()
+            return HANG_UP
+        return 403 if op == "list" or (op in ("head", "get") and key not in store.data()) else None
+
+    store.fault = fault
+    with client.open(store.uri("f"), "xb") as file:
+        file.write(b"mine")
+    assert store.data() == {"f": b"mine"}

@@ -17,6 +17,7 @@ def load(name):
 def test_a_client_keeps_its_options():
     with load("client") as client:
         assert (client.get_option("max_bytes"), client.get_option("region", "s3")) == (64 * 2**20, "eu-west-1")
+        assert client.get_option("upload_headers", "s3") == {"x-amz-acl": "private"}
 
 
 def test_values_are_whole():
