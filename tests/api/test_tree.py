@@ -140,9 +140,9 @@ def test_a_listing_that_breaks_off_never_passes_for_a_whole_one(either, files_be
 def test_no_link_to_a_folder_is_entered_except_by_fsspecs_walk(tmp_path, files_below, request):
     (tmp_path / "d").mkdir()
     (tmp_path / "d/f").touch()
-    (tmp_path / "link").symlink_to(tmp_path / "d")
-    through_the_link = ["link/f"] if request.node.callspec.id == "fs.walk" else []
-    assert files_below(f"file://{tmp_path}") == ["d/f", *through_the_link]
+    follows = request.node.callspec.id == "fs.walk"
+    (tmp_path / "link").symlink_to(tmp_path / "d" if follows else tmp_path)
+    assert files_below(f"file://{tmp_path}") == (["d/f", "link/f"] if follows else ["d/f"])
 
 
 def test_a_scan_gives_each_folder_once_and_before_its_contents(either):
