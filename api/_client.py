@@ -14,7 +14,6 @@ from warmfs._files.reader import Reader
 from warmfs._files.writer import open_writer
 from warmfs._locator import Locator, Overrides
 from warmfs._ops import copying, folders, globbing, reading, removing
-from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.tree import Folder
 from warmfs._ops.walking import Walker
 from warmfs._runtime import Config, ResolvedUri, Runtime
@@ -125,11 +124,8 @@ class Client:
         """
         is_single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
         each = cast(Iterable[UriLike], [uris] if is_single else uris)
-        engine = self._runtime.engine
-        map_in_parallel(
-            lambda uri: reading.load(self._runtime, self._locate(uri)), each, engine.scheduler.width, repeatable=True
-        )
-        engine.tier.flush(self.get_option("timeout"))
+        reading.load_all(self._locate, each)
+        self._runtime.engine.tier.flush(self.get_option("timeout"))
 
     def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
         """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like."""

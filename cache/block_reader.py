@@ -208,7 +208,7 @@ class BlockReader:
     def _gather(self, read: _Read, stop: int) -> ReadSteps[list[Block]]:
         """Leases the read's next blocks, up to `stop` or the end of the file."""
         engine, blocks = self.engine, list[Block]()
-        began = engine.services.now()
+        waiter = None
         while read.index < min(stop, self.file.block_count):
             found: list[Block] | PendingBlock | None = None
             if read.planned_to <= read.index and self._is_quick_to_load(read.index):
@@ -217,12 +217,11 @@ class BlockReader:
                 found = engine.mutex.run(self._plan, read, stop)
                 self._report(read)
             if isinstance(found, PendingBlock):
-                yield found
-                if found.value is None:
-                    requests.raise_failure(read.token, found.error, engine.services.now() - began)
+                waiter = waiter or requests.Waiter(engine.services, self.source, read.token)
+                if (block := (yield from waiter.wait(found))) is None:
                     continue
                 engine.memory.misses += 1
-                found, began = [found.value], engine.services.now()
+                found, waiter = [block], None
             elif not found and read.token.error:
                 raise read.token.error
             blocks += found

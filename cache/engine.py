@@ -17,7 +17,8 @@ from warmfs.core.source import FileKey, Source
 T = TypeVar("T")
 
 _UNCACHED_BLOCK = 2**16
-_UNCACHED_BYTES = 32 * 2**20  # with the cache off: for blocks on their way, and each handle's latest
+_LARGEST_UNCACHED_BLOCK = 2**20
+_UNCACHED_BYTES = 48 * 2**20  # with the cache off: for blocks on their way, and each handle's latest
 
 
 class Engine:
@@ -31,12 +32,18 @@ class Engine:
         self.services = FetchServices(self.table, scheduler)
         self.lookups = Lookups(self.services)
         self.history = AccessHistory()
-        self.block_size = _UNCACHED_BLOCK
+        self._block_size = _UNCACHED_BLOCK
         self.configure(0, 0, 0)
 
     @property
     def tier(self) -> Tier:
         return self.table.tier
+
+    @property
+    def block_size(self) -> int:
+        """For files that are opened now. If no tier keeps blocks, large ones would only crowd out other handles'."""
+        is_kept = self.table.cache_enabled or self.tier is not NO_TIER
+        return self._block_size if is_kept else min(self._block_size, _LARGEST_UNCACHED_BLOCK)
 
     def run(self, steps: ReadSteps[T]) -> T:
         """Carries out a read on this thread. StalledError if it must be made on another engine instead."""
@@ -86,8 +93,8 @@ class Engine:
         self.mutex.apply(self.services.paused.leave, None)
 
     def _configure(self, block_size: int, max_bytes: int, stat_max_entries: int) -> None:
-        self.block_size = block_size or _UNCACHED_BLOCK
-        one_block = cost_of_one_block(self.block_size)
+        self._block_size = block_size or _UNCACHED_BLOCK
+        one_block = cost_of_one_block(self._block_size)
         self.table.cache_enabled = block_size > 0 and one_block <= max_bytes
         self.lookups.resize(stat_max_entries, max_bytes if self.table.cache_enabled else 0)
         if not self.table.cache_enabled:

@@ -10,7 +10,8 @@ from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.scheduler import CallerScheduler
 from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.opening import ReadOptions
-from warmfs.cache.task import ReadSteps
+from warmfs.cache.task import CancelToken, ReadSteps
+from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.process import collector
 from warmfs.core.process.collector import StalledError
@@ -64,8 +65,9 @@ class FileReader:
     def size(self) -> int:
         return self._run(BlockReader.size) if self.file.size is None else self.file.size
 
-    def load(self) -> None:
-        self._run(BlockReader.load, self._let_the_tier_catch_up)
+    def load(self, token: CancelToken) -> None:
+        """It stops early, with FailedPreconditionError, once `token` is cancelled."""
+        self._run(BlockReader.load, lambda: self._between_batches(token))
 
     def drop(self) -> None:
         """Forgets this version, which the store no longer has."""
@@ -93,9 +95,6 @@ class FileReader:
         copy = CachedFile(file.key, file.info, file.block_size)
         if file.size is not None:
             copy.set_size(file.size)
-        if (file.sequential or file.size is None) and file.info.version is None and file.info.validator is None:
-            file.checksums = {} if file.checksums is None else file.checksums
-            file.sequential = True
         copy.sequential, copy.checksums = file.sequential, file.checksums
         return BlockReader(engine, copy, self._shared.source, "off", False)
 
@@ -104,7 +103,9 @@ class FileReader:
         if alone:
             alone.close()
 
-    def _let_the_tier_catch_up(self) -> None:
+    def _between_batches(self, token: CancelToken) -> None:
+        if token.cancelled:
+            raise FailedPreconditionError("the prefetch was interrupted")
         if (tier := self._shared.engine.tier).backlog > _MOST_UNWRITTEN:
             tier.flush(TIER_TIMEOUT)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from warmfs.core.errors import AlreadyExistsError, InvalidArgumentError, UnsupportedError, cause_of
-from warmfs.core.process import forking
+from warmfs.core.process import forking, signals
 from warmfs.core.redaction import shown_uri
 from warmfs.core.uri import SCHEME
 from warmfs.registry.options import Options
@@ -134,6 +134,8 @@ def _load(scheme: str, entry: "EntryPoint") -> type[FileSystem]:
     try:
         return _check(forking.delaying_forks(entry.load))
     except Exception as error:
+        if signals.raised_by_handler(error) is error:
+            raise
         message = f"the plugin for {scheme!r} ({_path(entry)}) cannot be loaded: {cause_of(error)}"
         if isinstance(error, ImportError) and entry.extras and entry.dist:
             message += f'; install what it needs with: pip install "{entry.dist.name}[{",".join(entry.extras)}]"'

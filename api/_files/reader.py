@@ -205,7 +205,7 @@ class Reader(io.BufferedIOBase):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         self._check_open()
-        if (reader := self._version.reader) and reader.file.checksums:
+        if (reader := self._version.reader) and reader.file.sequential and reader.file.checksums:
             message = f"{self.name}: the store gives no version, so a copy of this handle could read other bytes"
             raise UnsupportedError(f"{message}; pickle the URI instead", filename=self.name)
         return self._remake, (self._version.settle(), self._position)

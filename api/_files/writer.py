@@ -15,6 +15,7 @@ from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
+    NotFoundError,
     PermissionDeniedError,
     UnsupportedError,
 )
@@ -38,7 +39,7 @@ def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "FileWriter 
     compressor = _COMPRESSORS[mode.compression]() if mode.compression else None
     if mode.action != "w":
         # Credentials may allow writing and not looking. The commit enforces x in any case.
-        with contextlib.suppress(FileNotFoundError, PermissionDeniedError):
+        with contextlib.suppress(NotFoundError, PermissionDeniedError):
             position = remote.stat().size or 0
             if mode.action == "x":
                 raise AlreadyExistsError(f"{remote.uri}: it already exists", filename=remote.uri)

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable
 
 from warmfs._files import version_pin
+from warmfs._locator import Locator
+from warmfs._ops.parallel import map_in_parallel
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.spans import merged_spans
+from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError, OutOfRangeError
 from warmfs.core.file_info import LARGEST_FILE
+from warmfs.core.uri import UriLike
 
 _PIECE_SIZE = 2**21
 
@@ -68,9 +72,17 @@ def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterab
     version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
 
 
-def load(runtime: Runtime, file: ResolvedUri) -> None:
-    """Brings a whole file into the cache. One that is never cached is only opened, so that its errors show."""
-    if file.remote.handle.kind.cacheable:
-        version_pin.read_once(runtime, file, 0, LARGEST_FILE, FileReader.load)
-    else:
-        version_pin.read_once(runtime, file, 0, 1, FileReader.size)
+def load_all(locate: Locator, uris: Iterable[UriLike]) -> None:
+    """Brings whole files into the cache. One that is never cached is only opened, so that its errors show."""
+    runtime, token = locate.runtime, CancelToken()
+
+    def load(uri: UriLike) -> None:
+        if (file := locate(uri)).remote.handle.kind.cacheable:
+            version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
+        else:
+            version_pin.read_once(runtime, file, 0, 1, FileReader.size)
+
+    try:
+        map_in_parallel(load, uris, runtime.engine.scheduler.width, repeatable=True)
+    finally:
+        token.cancelled = True  # after Ctrl-C, some are still under way

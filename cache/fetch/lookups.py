@@ -57,21 +57,18 @@ class Lookups:
         With `planner` it is for an open, and gives the file itself if it had to ask for the first bytes.
         """
         services, token = self._services, CancelToken()
-        began, may_share = services.now(), max_age > 0
+        waiter, may_share = requests.Waiter(services, source, token), max_age > 0
         try:
             while True:
                 ask = functools.partial(self._start, source, token, max_age, trusts_tier, planner)
                 found, mine = services.table.mutex.run(self._find, source, token, max_age, planner, may_share, ask)
                 if isinstance(found, FileInfo):
                     return found
-                yield found
-                if found.value is None:
-                    requests.raise_failure(token, found.error, services.now() - began)
-                elif mine:
-                    return found.file or found.value
-                elif _serves(found.value, planner):
-                    return found.value
-                else:
+                if info := (yield from waiter.wait(found)):
+                    if mine:
+                        return found.file or info
+                    if _serves(info, planner):
+                        return info
                     may_share = False
         finally:
             token.cancelled = True

@@ -14,6 +14,8 @@ from warmfs.cache.tier import Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, Source
 
+_ALWAYS_ROOM = 32 * 2**20
+
 
 class Lookup(TaskResult[FileInfo]):
     """The answer to an open or a stat. With `plan`, it may be learned from a request for the first bytes."""
@@ -131,13 +133,18 @@ class OpenFetch(RangeFetch):
             blocks = blocks_of(body.position, body.end, size)
         else:
             self._first_guess = blocks.stop - plan.guesses
+        was_duplicate = self.is_duplicate
         if not self.table.mutex.run(self._publish, body, size, blocks):
             return
+        if was_duplicate:
+            self.services.hedger.watch(self)
         if self.blocks:
             self._claim(range(self.blocks[0].index, self.blocks[-1].index + 1))
         if unlock := self._take_unlock():
             self.file.tier.remember(unlock)  # the next opener must find the file's record
-        if self.blocks:
+        # Blocks that nobody waits for yet are not worth going over the budget for.
+        memory = self.table.memory
+        if self.blocks and (memory.arriving + size <= max(memory.max_bytes, _ALWAYS_ROOM) or self.is_awaited()):
             yield from self._receive_blocks(
                 body, self.blocks[-1].index * size + self.file.size_of(self.blocks[-1].index)
             )

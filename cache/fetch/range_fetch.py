@@ -131,6 +131,8 @@ class RangeFetch(StoreFetch):
                 if not (count := (yield from self._receive(body, view))):
                     raise self.source.changed()
                 if blocks := buffer.advance(count):
+                    if not all(file.agrees_with(block.index, block.view()) for block in blocks):
+                        raise self.source.changed()
                     self._save(blocks, GUESSED if body.reason == "guess" else DEMANDED)
                     mutex.run(self._deliver, blocks, count == len(view))
         self._measure_transfer(size)

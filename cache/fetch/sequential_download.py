@@ -1,7 +1,5 @@
 """Reads a file that can only be read front to back: its store sends no ranges, or does not say how large it is."""
 
-import zlib
-
 from warmfs.cache.fetch.paused_downloads import Download
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.fetch.store_fetch import StoreFetch
@@ -27,8 +25,7 @@ class SequentialDownload(StoreFetch):
         self._turn: Completion[None] = Completion()
         self._download: Download | None = None  # while it can be paused
         self._to_the_end = False
-        if file.checksums is None and file.info.version is None and file.info.validator is None:
-            file.checksums, file.sequential = {}, True  # even if it has ranges, since only this compares checksums
+        file.sequential |= file.checksums is not None  # with nothing to compare, ranges could be of other bodies
 
     def is_needed(self) -> bool:
         return self._to_the_end or super().is_needed()
@@ -114,11 +111,9 @@ class SequentialDownload(StoreFetch):
 
     def _check(self, body: Body, index: int, block: Block | None) -> TaskSteps[None]:
         """Compares a block with what earlier downloads brought, and learns the file's size from its last one."""
-        file, checksums = self.file, self.file.checksums
-        if checksums is not None and (block or (body.whole and index in checksums)):
-            checksum = zlib.crc32(block.view()) if block else -1
-            if checksums.setdefault(index, checksum) != checksum:
-                raise self.source.changed()
+        file = self.file
+        if not file.agrees_with(index, block.view()) if block else body.whole and index in (file.checksums or ()):
+            raise self.source.changed()
         if block and body.position == file.size and file.info.size is None:
             # Only a byte past the size that was learned could show that the file has grown.
             if (yield from self._receive(body, memoryview(bytearray(1)))):

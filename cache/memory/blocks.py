@@ -1,6 +1,7 @@
 """Blocks, and the files that they belong to."""
 
 import mmap
+import zlib
 
 from warmfs.cache.memory.buffers import Buffer
 from warmfs.cache.spans import blocks_of
@@ -54,13 +55,14 @@ class CachedFile:
             self.set_size(info.size)
         self.blocks: dict[int, Block] = {}
         self.pending: dict[int, PendingBlock] = {}
+        # By block, where nothing else could show that a block which is fetched again has changed.
+        self.checksums: dict[int, int] | None = {} if info.version is None and info.validator is None else None
         self.tier = NO_TIER_FILE
         self.scanned_to = 0  # the first block that no scan has yet discarded
         # The rest is for files that can only be read from front to back.
         self.sequential = False
         self.download: Completion[None] | None = None  # the turn of the one download that is running
         self.downloaded_to = 0  # how many full blocks have passed in order from the start
-        self.checksums: dict[int, int] | None = None  # by block, where nothing else could show a change
 
     def set_size(self, size: int) -> None:
         self.size, self.block_count = size, ceil_div(size, self.block_size)
@@ -68,6 +70,13 @@ class CachedFile:
     def size_of(self, index: int) -> int:
         """A block's length, or the most that it can be if the file's size is not known."""
         return self.block_size if self.size is None else min(self.block_size, self.size - index * self.block_size)
+
+    def agrees_with(self, index: int, data: memoryview) -> bool:
+        """False if other bytes have been seen for this block."""
+        if self.checksums is None:
+            return True
+        checksum = zlib.crc32(data)
+        return self.checksums.setdefault(index, checksum) == checksum
 
     def peek(self, offset: int, size: int) -> bytes | None:
         """A range, if all of it is in memory."""

@@ -14,6 +14,7 @@ _FILE_OVERHEAD = 1536
 _FORGIVEN_OVERHEAD = 32 * 2**20
 _MOST_GHOSTS = 8192
 _ADDRESS_SPACE_TO_LEAVE = 512 * 2**20
+_ADDRESS_SPACE_TO_GROW = 640 * 2**20
 _SMALLEST_SHRUNK = 32 * 2**20
 
 
@@ -34,7 +35,7 @@ class MemoryTier:
     """
 
     def __init__(self, max_bytes: int = 0, *, payload_only: bool = False) -> None:
-        self.max_bytes = max_bytes
+        self.max_bytes = self._configured_bytes = max_bytes  # the first is less while address space is short
         self.size = 0  # payload bytes of the cached blocks
         self.arriving = 0  # bytes of the blocks that are reserved and not cached yet
         self.set_aside = 0  # for other users of the budget
@@ -75,13 +76,15 @@ class MemoryTier:
         return list(self._cached.values())
 
     def resize(self, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
+        self.max_bytes = self._configured_bytes = max_bytes
         self._peak_overhead = min(self._peak_overhead, max_bytes // 4)
         self.make_room()
         self._pool.release_idle()
 
     def reserve(self, holder: object, file: CachedFile, index: int, most: int = 1) -> list[Block]:
         """Empty blocks from `index` on, leased to `holder`: at least one, and up to `most` that adjoin in memory."""
+        if self.max_bytes < self._configured_bytes and not address_space.is_below(_ADDRESS_SPACE_TO_GROW):
+            self.max_bytes = min(self.max_bytes + _SMALLEST_SHRUNK, self._configured_bytes)
         size = file.size_of(index)
         whole = size == file.block_size
         if not whole or file.size is None or self.arriving > self.max_bytes // 2:

@@ -42,6 +42,8 @@ class WholeFilePrefetcher:
         missing = (file.block_count - len(file.blocks) - len(file.pending)) * file.block_size
         if self._token.cancelled or not policy.allows(file.size or 0, missing, services.table.memory.max_bytes):
             return
+        if not services.scheduler.slots.has_room_for_guess(file.key.host):
+            return
         count, size = policy.plan(missing, services.link(file.key).speed(width, services.now()), width)
         for _ in range(count):
             if not (run := self._next_run(blocks_in_run(size, file.block_size))):

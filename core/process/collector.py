@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 POLL = 0.25  # seconds between a waiter's looks
+_LOOKS_AT_A_STALL = 7  # under two seconds, and long enough for a finaliser that is only slow
 
 # The collector's latest phase is the last key. Both callbacks are C functions, because a signal handler could run
 # inside a Python one, and the collector would swallow what it raised.
@@ -44,10 +45,10 @@ def is_stalled() -> bool:
 def acquire(lock: Lock, timeout: float | None = None, give_up: Callable[[], object] | None = None) -> bool:
     """Waits for a lock. False after `timeout` seconds, or once `give_up()` is true.
 
-    StalledError if one collection lasts from one look to the next, or if the interpreter has ended its other threads.
+    StalledError if one collection lasts through many looks, or the interpreter has ended its other threads.
     """
     global _stalled
-    deadline, seen = None if timeout is None else time.monotonic() + timeout, _stalled
+    deadline, seen, looks = None if timeout is None else time.monotonic() + timeout, None, 0
     while not (give_up and give_up()):
         if sys.is_finalizing():
             raise StalledError
@@ -56,8 +57,9 @@ def acquire(lock: Lock, timeout: float | None = None, give_up: Callable[[], obje
             return True
         if left < POLL:
             break
-        if (running := _running_collection()) is not None and running is seen:
+        running = _running_collection()
+        seen, looks = running, looks + 1 if running is seen else 1
+        if running is not None and (looks >= _LOOKS_AT_A_STALL or running is _stalled):
             _stalled = running
             raise StalledError
-        seen = running
     return False

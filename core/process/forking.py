@@ -25,6 +25,7 @@ class ForkAware(Protocol):
 _watched: dict[int, weakref.ref[ForkAware]] = {}
 _delaying: dict[object, int] = {}  # each action that forks wait for, and its thread
 _forking: dict[object, int] = {}
+_inherited: list[object] = []
 
 
 def watch(subject: ForkAware) -> None:
@@ -73,6 +74,8 @@ def _renew_all() -> None:
     _forking.clear()
     _delaying.clear()
     for subject in subjects():
+        # What a subject drops may hold a request of the parent's, whose clean-up must not run here.
+        _inherited.append(dict(vars(subject)))
         subject.after_fork()
 
 

@@ -14,6 +14,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 MOST_EXTRA_HOSTS = 4
+_MOST_WAITING_GUESSES = 256  # for one host
 _MOST_GUESSES = 32  # for one host: enough to fill 10 Gbit/s from an object store; more only contend for the interpreter
 
 
@@ -50,6 +51,7 @@ class Slots:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self._releases = 0
         self._mutex = Mutex(self._recount)
         self.after_fork()
         forking.watch(self)
@@ -72,6 +74,10 @@ class Slots:
         """True inside a plugin's request. If the plugin calls warmfs, waiting for a second slot could be for ever."""
         return self._caller.holds_slot
 
+    def has_room_for_guess(self, host: Hashable) -> bool:
+        """False while so many guesses wait that more would only be out of date by their turn."""
+        return (state := self._hosts.get(host)) is None or len(state.guesses) < _MOST_WAITING_GUESSES
+
     def resize(self, limit: int) -> None:
         self.limit = limit
         self._mutex.post(self._grant_all)
@@ -90,10 +96,16 @@ class Slots:
     def acquire(
         self, claim: SlotClaim, timeout: float | None = None, waiting: Callable[[], None] | None = None
     ) -> None:
-        """Waits for a slot, but goes ahead without one after `timeout` or a stall. Either way, release the claim."""
+        """Waits for a slot. It goes ahead without one after a stall, or if none is released for `timeout` seconds.
+
+        Either way, release the claim.
+        """
         self.request(claim)
+        releases = None
         with contextlib.suppress(StalledError):
-            claim.wait(timeout, waiting)
+            while releases != self._releases and not claim.done:
+                releases = self._releases
+                claim.wait(timeout, waiting)
 
     def hold(self, host: Hashable, timeout: float | None, action: Callable[[], T]) -> T:
         """Runs `action` on this thread, in a slot."""
@@ -148,6 +160,7 @@ class Slots:
             self._grant_all()
 
     def _release(self, claim: SlotClaim) -> None:
+        self._releases += claim.held and not claim.released
         claim.released = True
         if claim in self._claims:
             del self._claims[claim]

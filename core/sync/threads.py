@@ -19,6 +19,7 @@ _IDLE_SECONDS = 10.0
 # A thread takes up to 72 MiB of address space, for its stack and its malloc arena.
 _SCARCE_ADDRESS_SPACE = 2**30
 _THREADS_WHEN_SCARCE = 4
+_BACKLOG_TIMEOUT = 0.25
 
 
 class _Worker:
@@ -49,7 +50,8 @@ class ThreadPool:
         self._busy: set[_Worker] = set()  # with a job from `submit`
         self._backlog: deque[Job] = deque()  # for which no thread could be started
         self._by_thread: dict[int, _Worker] = {}
-        self._timers = Timers(self.submit)
+        self._timers = Timers(lambda job: self._mutex.post(self._start_or_queue, job, True))
+        self._backlog_moved_at = 0.0
 
     def submit(self, job: Job) -> None:
         self._mutex.post(self._start_or_queue, job)
@@ -77,13 +79,15 @@ class ThreadPool:
             self._mutex.post(self._dismiss, worker)
 
     def _check_threads(self) -> None:
-        if self._backlog and not self._busy:
+        """The busy threads may be slow, or be waiting for the backlog themselves."""
+        if self._backlog and (not self._busy or self.now() - self._backlog_moved_at > _BACKLOG_TIMEOUT):
             raise StalledError
 
-    def _start_or_queue(self, job: Job) -> None:
+    def _start_or_queue(self, job: Job, urgent: bool = False) -> None:
         must_wait = len(self._busy) >= _THREADS_WHEN_SCARCE and not self._idle and _is_address_space_scarce()
-        if not must_wait and (worker := self._start(job)):
+        if (urgent or not must_wait) and (worker := self._start(job)):
             self._busy.add(worker)
+            self._backlog_moved_at = self.now()
         else:
             self._backlog.append(job)
 

@@ -62,6 +62,7 @@ class ResumingBody:
         self._handle.call(lambda: self._try(self._connect), self._path, self._uri)
 
     def readinto(self, view: memoryview) -> int:
+        self._attempts.began = self._attempts.now()  # time that the body spent paused is not the store's silence
         return self._handle.call(lambda: self._try(self._read_some, view), self._path, self._uri)
 
     def close(self) -> None:

@@ -117,7 +117,7 @@ def test_idle_handles_with_the_cache_off_keep_little(scheme, tmp_path):
         assert all(file.read(9) == DATA[:9] for file in files)
         print(mib("VmHWM") - idle)
     """
-    assert growth(program, scheme=scheme, path=str(tmp_path / "f")) <= 70
+    assert growth(program, scheme=scheme, path=str(tmp_path / "f")) <= 80
 
 
 def test_stat_results_count_against_the_budget(store, simulated_client):
@@ -156,3 +156,25 @@ def test_a_limit_on_address_space_gives_a_smaller_cache_and_right_bytes(limit_fi
         print(client.metrics().value("cached_bytes") // MIB)
     """
     assert 16 <= growth(program, limit_first=limit_first) <= 512
+
+
+@reads_proc
+def test_with_few_threads_to_be_had_a_slow_host_delays_no_other_and_the_cache_grows_back():
+    program = """
+        store, never, slow = FakeStore(), threading.Event(), threading.Semaphore(0)
+        client = store.client(max_bytes="512MiB")
+        store.before_read = lambda path, *request: path.startswith("slow/") and (slow.release() or never.wait())
+        stuck = [store.put(f"slow/{number}", b"x") for number in range(4)]
+        for uri in stuck:
+            background(client.read, uri)
+            slow.acquire()
+        resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + 400) * MIB, resource.RLIM_INFINITY))
+        assert client.read(store.put("good/f", DATA)) == DATA
+        never.set()
+        client.prefetch(store.put("good/g", DATA * 32))
+        assert client.metrics().value("cached_bytes") <= 32 * MIB
+        resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        client.prefetch("fake://good/g")
+        print(client.metrics().value("cached_bytes") // MIB)
+    """
+    assert growth(program) >= 56

@@ -99,3 +99,18 @@ def test_prefetch_of_more_than_fits_stays_within_the_budget(client):
     client.configure(max_bytes=16 * BLOCK)
     client.prefetch("fake://f")
     assert 0 < client.metrics().value("cached_bytes") <= 16 * BLOCK
+
+
+def test_an_interrupted_prefetch_stops_downloading(store, client, gate):
+    def uris():
+        yield store.put("large", DATA * 20)
+        gate.wait_for()
+        raise KeyboardInterrupt
+
+    client.configure(max_bytes="16MiB")
+    store.before_read = gate
+    with pytest.raises(KeyboardInterrupt):
+        client.prefetch(uris())
+    gate.open()
+    client.prefetch(store.put("as long again", DATA * 20))
+    assert sum(size for path, _, size in store.reads if path == "large") < len(DATA)

@@ -175,3 +175,14 @@ def test_a_plugins_stat_sees_the_callers_context_variables(store, client):
     user.set("caller")
     client.stat(store.put("f", b""))
     assert seen == ["caller"]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_small_file_with_no_validators_is_checked_when_it_must_be_fetched_again(make_client, ranges):
+    store = FakeStore(versions=False, ranges=ranges)
+    client = store.client(make_client)
+    with client.open(store.put("f", b"old bytes")) as file:
+        assert file.read(3) == b"old"
+        client.invalidate(store.put("f", b"new BYTES"))
+        with pytest.raises(warmfs.FileChangedError):
+            file.read()

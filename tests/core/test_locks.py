@@ -38,13 +38,13 @@ def test_a_lock_whose_holder_the_collector_stopped_is_given_up_and_works_again_o
 def test_a_holder_that_is_only_slow_is_waited_for():
     lock, looks = threading.Lock(), []
 
-    def release_after_three_looks():
+    def release_after_many_looks():
         looks.append(gc.collect())  # collections that end are no stall
-        if len(looks) == 4:
+        if len(looks) == 9:
             lock.release()
 
     lock.acquire()
-    assert collector.acquire(lock, give_up=release_after_three_looks)
+    assert collector.acquire(lock, give_up=release_after_many_looks)
 
 
 def test_coming_back_in_is_refused_and_the_lock_stays_held():

@@ -80,3 +80,15 @@ def test_going_ahead_after_the_time_out_adds_no_slot():
     request(slots, "a")
     assert slots.hold("a", 0, lambda: 7) == 7
     assert granted(request(slots, "a")) == [False]
+
+
+def test_a_queue_that_moves_is_waited_in_past_the_time_out():
+    slots, looks = Slots(1), []
+    ahead, mine = request(slots, "a", 3), SlotClaim("a")
+
+    def release_one():
+        looks.append(None)
+        slots.release(ahead.pop(0))
+
+    slots.acquire(mine, 0, release_one)
+    assert (mine.done, len(looks)) == (True, 3)

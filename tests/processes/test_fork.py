@@ -188,3 +188,29 @@ def test_a_child_does_not_keep_a_socket_that_was_mid_handshake(ca_bundle):
         os._exit(0)
     """
     run(program, ca_bundle=ca_bundle)
+
+
+def test_a_child_does_not_clean_up_its_parents_open_download():
+    program = """
+        import contextlib
+
+        class Plugin(warmfs.FileSystem):
+            def stat(self, path):
+                return warmfs.FileInfo(size=len(DATA), version="1")
+
+            @contextlib.contextmanager
+            def stream(self, path, offset, size, *, version=None):
+                try:
+                    yield warmfs.Reply(info=self.stat(path), offset=0, chunks=iter([DATA]), whole=True)
+                finally:
+                    with held_at_the_fork:
+                        pass
+
+        held_at_the_fork = threading.Lock()
+        warmfs.register("whole", Plugin)
+        file = warmfs.open("whole://f")
+        with held_at_the_fork:
+            join(fork(gc.collect))
+        print(file.read() == DATA)
+    """
+    assert run(program) == "True"

@@ -13,6 +13,7 @@ CALLS = {
     "prefetch": "client.prefetch([url])",
     "list": "client.listdir('s3://b/d')",
     "write": "client.write('s3://b/f', b'data')",
+    "exclusive": "client.open('s3://b/f', 'xb')",
     "remove": "client.remove('s3://b/f')",
     "copy": "client.copy('s3://b/f', 's3://b/g')",
     "uncached plugin": "client.read('near://f')",

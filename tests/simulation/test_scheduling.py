@@ -6,7 +6,11 @@ import functools
 import pytest
 
 import warmfs
-from tests.servers.fake_store import pattern
+from tests.servers.fake_store import FakeStore, pattern
+from tests.servers.simulation import client_on
+from warmfs.cache import opening
+from warmfs.cache.block_reader import BlockReader
+from warmfs.core.sync.slots import SlotClaim
 
 DATA = pattern(1000)
 
@@ -132,3 +136,53 @@ def test_racing_first_reads_and_the_pickle_of_one_handle_are_of_one_version(
     assert set(results) <= {data[1024:1033], data[2048:2057], warmfs.FileChangedError}
     assert file.pread(0, 9) == data[:9]
     assert outcome(remake(*arguments).read, 9) in (data[:9], warmfs.FileChangedError)
+
+
+@pytest.mark.parametrize("already_open", [False, True])
+def test_readers_do_not_take_turns_to_be_refused(store, simulation, simulated_client, already_open):
+    def refuse(*request):
+        raise PermissionError("no")
+
+    client, uri = simulated_client(), store.put("f", DATA)
+    source = client._runtime.locate(uri).remote
+    if already_open:
+        client.stat(uri)
+    store.before_read, engine = refuse, client._runtime.engine
+
+    def read():
+        file = yield from opening.open_file(engine, source, opening.ReadOptions(5))
+        yield from BlockReader(engine, file, source, "off", True).read(0, 1, 0)
+
+    readers, errors = [read() for _ in range(32)], []
+    while readers:  # in step, as threads would be
+        for reader in readers.copy():
+            if outcome(next, reader) is warmfs.PermissionDeniedError:
+                errors.append(readers.remove(reader))
+        simulation.settle()
+    assert (len(errors), len(store.reads)) == (32, 2)
+
+
+def test_guesses_that_never_get_a_turn_do_not_pile_up(store, simulation, simulated_client):
+    client = simulated_client(max_connections=1, block_size=100)
+    files = [client.open(store.put(f"f{number}", DATA)) for number in range(600)]
+    simulation.settle()
+    client._runtime.connections.request(SlotClaim(client._runtime.locate("fake://f").remote.key.host))
+    for file in files:
+        file.read(100)
+        file.close()
+    assert 0 < sum(bool(file.pending) for file in client._runtime.engine.table.files()) <= 256
+
+
+def test_time_between_reads_of_an_open_download_is_no_silence(simulation):
+    store = FakeStore(ranges=False, piece=100)
+    client = store.client(functools.partial(client_on, simulation), block_size=100, max_bytes=3000)
+    file, failures = client.open(store.put("f", DATA * 10)), iter(range(3))
+    assert file.read(100) == DATA[:100]
+    simulation.run_for(100)
+
+    def reset(*request):
+        if next(failures, None) is not None:
+            raise ConnectionResetError
+
+    store.before_piece = reset
+    assert file.read(100) == DATA[100:200]
