@@ -1,6 +1,7 @@
 """The lock that warmfs uses. docs/architecture.md lists each one, and their order."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
@@ -10,6 +11,20 @@ from warmfs.core.process.collector import StalledError as StalledError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+_TRIES_BEFORE_BLOCKING = 20
+
+
+def _wait_for(lock: "threading.RLock") -> bool:
+    """A blocked thread is handed the lock before it has the GIL, which keeps every later taker waiting too.
+
+    So it first lets the holder run, and tries again.
+    """
+    for _ in range(_TRIES_BEFORE_BLOCKING):
+        time.sleep(0)
+        if lock.acquire(False):
+            return True
+    return collector.acquire(lock)
 
 
 class Mutex:
@@ -78,7 +93,7 @@ class Mutex:
         """The action's result, or None if the lock is taken and `wait` is false."""
         lock = self._lock
         try:
-            if not (lock.acquire(False) or (wait and collector.acquire(lock))):
+            if not (lock.acquire(False) or (wait and _wait_for(lock))):
                 return None
             if self._entered:
                 if wait:
