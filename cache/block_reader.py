@@ -198,7 +198,8 @@ class BlockReader:
                 blocks = yield from self._gather(read, min(read.blocks.stop, read.index + batch))
                 use(blocks)
                 mutex.post(self._end_batch, read, blocks, self._mark_read(blocks))
-            mutex.post(self._end_read, read)
+            if len(read.blocks) > 1:
+                mutex.post(self._end_read, read)
         except BaseException:
             mutex.post(self._end_read, read)
             raise

@@ -15,12 +15,17 @@ class Fetch(Task):
     def __init__(self, table: BlockTable, host: Hashable, token: CancelToken, *, is_guess: bool = False) -> None:
         super().__init__(host, token, is_guess=is_guess)
         self.table = table
-        self.blocks: list[PendingBlock] = []  # in order; it does not change once the fetch runs
+        self.blocks: list[PendingBlock] = []  # in order
+        self._by_index: dict[int, PendingBlock] = {}
         self.is_duplicate = False  # its blocks are another fetch's, which alone may fail them
         self.on_end: Callable[[int], None] | None = None  # told, under the lock, how many blocks did not arrive
 
+    def assign(self, blocks: list[PendingBlock]) -> None:
+        """Gives it its blocks, once."""
+        self.blocks, self._by_index = blocks, {pending.index: pending for pending in blocks}
+
     def is_needed(self) -> bool:
-        return super().is_needed() and not all(pending.done for pending in reversed(self.blocks))
+        return (not self.blocks[-1].done or bool(self.remaining())) and super().is_needed()
 
     def remaining(self) -> list[PendingBlock]:
         return [pending for pending in self.blocks if not pending.done]
@@ -30,9 +35,8 @@ class Fetch(Task):
 
     def _deliver(self, blocks: list[Block], last: bool) -> None:
         """Call it under the lock. With `last`, these are all that is left of what was reserved."""
-        arrived = {block.index: block for block in blocks}
-        for pending in self.blocks:
-            if block := arrived.get(pending.index):
+        for block in blocks:
+            if pending := self._by_index.get(block.index):
                 self.table.deliver(block, pending)
         if last:
             self.table.memory.release(self)

@@ -165,10 +165,10 @@ class OpenFetch(RangeFetch):
         if body.whole or body.info.size is None:
             self._pause_download(body)
         else:
-            for index in range(blocks.start, min(blocks.stop, file.block_count)):
-                if index not in file.blocks and index not in file.pending:
-                    self.blocks.append(PendingBlock(self, index))
-                    file.pending[index] = self.blocks[-1]
+            indexes = range(blocks.start, min(blocks.stop, file.block_count))
+            self.assign([PendingBlock(self, at) for at in indexes if at not in file.blocks and at not in file.pending])
+            for pending in self.blocks:
+                file.pending[pending.index] = pending
         lookup.finish(body.info)
         return True
 

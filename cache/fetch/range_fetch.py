@@ -37,13 +37,15 @@ class RangeFetch(StoreFetch):
 
     def duplicate(self, reason: Reason) -> "RangeFetch":
         duplicate = RangeFetch(self.services, self.source, self.token, reason, self.file)
-        duplicate.blocks, duplicate.tokens, duplicate.is_duplicate = self.blocks, self.tokens, True
+        duplicate.assign(self.blocks)
+        duplicate.tokens, duplicate.is_duplicate = self.tokens, True
         return duplicate
 
     def steps(self) -> TaskSteps[None]:
         if not self.is_duplicate:  # the lower tier may be what is stuck
             self.services.hedger.watch(self)
-            yield from self._share_through_tier()
+            if self.file.tier is not NO_TIER_FILE:
+                yield from self._share_through_tier()
         if blocks := self._wanted():
             yield from self._download(blocks)
 
@@ -131,19 +133,20 @@ class RangeFetch(StoreFetch):
                 if not (count := (yield from self._receive(body, view))):
                     raise self.source.changed()
                 if blocks := buffer.advance(count):
-                    if not all(file.agrees_with(block.index, block.view()) for block in blocks):
-                        raise self.source.changed()
-                    self._save(blocks, GUESSED if body.reason == "guess" else DEMANDED)
+                    self._check_and_save(blocks, GUESSED if body.reason == "guess" else DEMANDED)
                     mutex.run(self._deliver, blocks, count == len(view))
         self._measure_transfer(size)
         self.body = None
         body.close()
 
-    def _save(self, blocks: list[Block], state: int) -> None:
+    def _check_and_save(self, blocks: list[Block], state: int) -> None:
         """Comes before their delivery, so that a flush after the read finds them queued."""
-        tier = self.file.tier
+        file, tier = self.file, self.file.tier
         for block in blocks:
             block.state = state
-            if tier is self._tier:
-                self._claimed.discard(block.index)
-            tier.save(BlockLoan(self.table, block))
+            if file.checksums is not None and not file.agrees_with(block.index, block.view()):
+                raise self.source.changed()
+            if tier is not NO_TIER_FILE:
+                if tier is self._tier:
+                    self._claimed.discard(block.index)
+                tier.save(BlockLoan(self.table, block))

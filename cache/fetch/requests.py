@@ -52,10 +52,11 @@ def request_blocks(
 
 def start(scheduler: Scheduler, fetch: Fetch, indexes: range | list[int]) -> None:
     """Gives a new fetch its blocks. Hold the lock."""
-    fetch.blocks = [PendingBlock(fetch, index) for index in indexes]
+    fetch.assign([PendingBlock(fetch, index) for index in indexes])
     # In this order, an interruption cannot leave others waiting for a fetch that was never queued.
     scheduler.submit(fetch)
-    fetch.file.pending.update((pending.index, pending) for pending in fetch.blocks)
+    for pending in fetch.blocks:
+        fetch.file.pending[pending.index] = pending
 
 
 def join(scheduler: Scheduler, task: Task, token: CancelToken) -> None:

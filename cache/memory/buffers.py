@@ -1,6 +1,7 @@
 """Memory for blocks. Touching fresh memory costs more than the network read that fills it, so buffers are reused."""
 
 import contextlib
+import functools
 import heapq
 import mmap
 from collections import OrderedDict, defaultdict
@@ -16,11 +17,13 @@ _MOST_IDLE = 16 * 2**20  # idle buffers past this give their pages back to the s
 _GROUP = 2**20  # filled by one system call: waking up for each 256 KiB made a stream take a third longer
 
 
+@functools.lru_cache(maxsize=64)
 def capacity_for(size: int) -> int:
     """The size class that holds `size` bytes. There are eight for each doubling, so that buffers are often reused."""
     return round_up(size, 256 if size <= mmap.PAGESIZE else max(mmap.PAGESIZE, 1 << size.bit_length() - 4))
 
 
+@functools.lru_cache(maxsize=64)
 def group_length(size: int) -> int:
     """How many blocks of `size` bytes can be received together."""
     return max(1, min(_GROUP // size, 16)) if capacity_for(size) == size else 1
@@ -122,7 +125,7 @@ class BufferPool:
                 del warm[buffer]
                 buffers.append(buffer)
         self._warm_bytes -= capacity * len(buffers)
-        return sorted(buffers, key=lambda each: each.position)
+        return sorted(buffers)  # of one slab, so by position
 
     def _cool(self, buffer: Buffer) -> None:
         slab = buffer.slab

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections import OrderedDict
 
 from warmfs.cache.memory.blocks import SPENT, Block, CachedFile
@@ -110,8 +111,9 @@ class MemoryTier:
         """Ends all of a holder's leases."""
         for block in self._leases.pop(holder, ()):
             block.leases -= 1
-            self._stop_arriving(block)
-            self._recycle(block)
+            if not block.cached:
+                self._stop_arriving(block)
+                self._recycle(block)
 
     def put(self, block: Block) -> None:
         """Caches a block that has arrived, unless its place is taken. Call `make_room` afterwards."""
@@ -152,9 +154,9 @@ class MemoryTier:
         return evicted_then is not None and self.evicted - evicted_then + (file.size or 0) < self.max_bytes
 
     def make_room(self, size: int = 0) -> None:
-        while self._cached and (
-            self._cost() + self.arriving + self.set_aside + size > self.max_bytes or self._too_many()
-        ):
+        room = self.max_bytes - self.arriving - self.set_aside - size
+        most_overhead = math.inf if self._payload_only else max(_FORGIVEN_OVERHEAD, self.max_bytes // 4)
+        while self._cached and (self._cost() > room or self._overhead > most_overhead):
             if not (self._evict_spent(self._disposable) or self._evict_spent(self._spent)):
                 self._evict(self._least_recently_used())
 
@@ -224,6 +226,3 @@ class MemoryTier:
         if self._payload_only:
             return self.size
         return self._buffer_bytes + max(self._overhead, self._peak_overhead - _FORGIVEN_OVERHEAD)
-
-    def _too_many(self) -> bool:
-        return not self._payload_only and self._overhead > max(_FORGIVEN_OVERHEAD, self.max_bytes // 4)

@@ -65,7 +65,8 @@ class Mutex:
         """
         try:
             self._posted.append((action, args))
-            self._flush()
+            while self._posted and self._hold(False, None, ()):
+                pass
         except BaseException:
             self._flush()
             raise
@@ -86,11 +87,11 @@ class Mutex:
             self._flush()
 
     def _flush(self) -> None:
-        while self._posted and self._hold(False, lambda: True, ()):
+        while self._posted and self._hold(False, None, ()):
             pass
 
-    def _hold(self, wait: bool, action: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        """The action's result, or None if the lock is taken and `wait` is false."""
+    def _hold(self, wait: bool, action: Callable[..., Any] | None, args: tuple[Any, ...]) -> Any:
+        """Runs the posts, and gives the action's result or True. None if the lock is taken and `wait` is false."""
         lock = self._lock
         try:
             if not (lock.acquire(False) or (wait and _wait_for(lock))):
@@ -103,7 +104,7 @@ class Mutex:
                 self._entered = True
                 while self._posted:
                     self._run_oldest_post()
-                return action(*args)
+                return action(*args) if action else True
             except BaseException:
                 if self.repair:
                     self.repair()

@@ -141,10 +141,12 @@ class Slots:
 
     def _request(self, claim: SlotClaim) -> None:
         if not claim.released and claim not in self._claims:
+            claim.held = claim.exempt or not (claim.is_guess or self._waiting or self._held >= self.limit)
             self._claims[claim] = None
             self._count(claim)
-            if claim.exempt:
-                self._grant(claim)
+            if claim.held:
+                claim.finish()
+                return
         self._grant_all()
 
     def _promote(self, claim: SlotClaim, exempt: bool) -> None:

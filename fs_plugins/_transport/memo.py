@@ -13,17 +13,14 @@ _MOST_ENTRIES = 1024
 
 
 class Memo(Generic[K, V]):
-    """Any thread may call it. It forgets its oldest entry when full, and acts as if empty while its lock is stalled."""
+    """Any thread may call it. A change is skipped if the lock is stalled. When full, the oldest entry goes."""
 
     def __init__(self) -> None:
         self._lock = Mutex()
         self._entries: dict[K, V] = {}
 
     def get(self, key: K) -> V | None:
-        try:
-            return self._lock.run(self._entries.get, key)
-        except StalledError:
-            return None
+        return self._entries.get(key)
 
     def put(self, key: K, value: V) -> V:
         with contextlib.suppress(StalledError):
