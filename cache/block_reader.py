@@ -3,6 +3,7 @@
 import io
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import requests
@@ -15,6 +16,7 @@ from warmfs.cache.task import CancelToken, ReadSteps
 from warmfs.core.arithmetic import ceil_div
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.source import Source
+from warmfs.core.sync.once import FirstWins
 
 _LARGEST_JOIN = 4 * 2**20  # larger reads are copied a batch at a time, so that they lease few blocks
 _BATCH = 2**20
@@ -48,18 +50,26 @@ class _Read:
         self.unread = self.missed = self.observed = False  # what readahead is told of, and whether it has been
 
 
+class _Policies(NamedTuple):
+    readahead: Readahead
+    evictor: ScanEvictor
+
+
 class BlockReader:
     """Any thread may call it. `run_start` is where the reader last sought to: it has read straight on from there."""
 
     def __init__(self, engine: Engine, file: CachedFile, source: Source, mode: str, one_shot: bool) -> None:
         self.engine, self.file, self.source = engine, file, source
-        self._readahead = Readahead(engine.services, engine.history, file, source, mode, one_shot)
-        self._evictor = ScanEvictor(engine.memory, file)
+        self._mode, self._one_shot = mode, one_shot
+        self._policies: FirstWins[_Policies] = FirstWins()  # made on need: a handle that only hits has no use for them
         self._latest: Block | None = None  # with the cache off, the one block that it keeps
 
     def close(self) -> None:
         """Cancels guesses. It never waits, so a finaliser may call it."""
-        self.engine.mutex.post(self._leave, self._readahead.close())
+        file, policies = self.file, self._policies.get()
+        scanned = policies is not None and policies.readahead.close()
+        if policies or file.private or file.sequential or file.info.size is None:
+            self.engine.mutex.post(self._leave, scanned)
 
     def size(self) -> ReadSteps[int]:
         file = self.file
@@ -156,6 +166,19 @@ class BlockReader:
             after_batch()
 
         return self._scan(0, LARGEST_FILE, 0, save)
+
+    @property
+    def _readahead(self) -> Readahead:
+        return (self._policies.get() or self._make_policies()).readahead
+
+    @property
+    def _evictor(self) -> ScanEvictor:
+        return (self._policies.get() or self._make_policies()).evictor
+
+    def _make_policies(self) -> _Policies:
+        engine, file = self.engine, self.file
+        readahead = Readahead(engine.services, engine.history, file, self.source, self._mode, self._one_shot)
+        return self._policies.offer(_Policies(readahead, ScanEvictor(engine.memory, file)))
 
     def _joined(self, offset: int, end: int, copy_to: int, run_start: int, token: _Demand | None) -> ReadSteps[bytes]:
         joined = [b""]
@@ -323,6 +346,7 @@ class BlockReader:
     def _end_batch(self, read: _Read, blocks: list[Block], first_reads: list[tuple[Block, bool]]) -> None:
         engine = self.engine
         engine.memory.release(read)
+        read.awaited = None  # it has arrived, and still lists this read
         scanning = self._readahead.scanning or len(read.blocks) > _SCAN_BLOCKS
         for block, guessed in first_reads:
             engine.history.block_was_read(block, guessed)
@@ -344,7 +368,8 @@ class BlockReader:
         if file.private or not engine.table.cache_enabled:  # no later open can find its blocks
             for block in list(file.blocks.values()):
                 engine.memory.remove(block)
-        self._evictor.end(scanning=scanned)
+        if policies := self._policies.get():
+            policies.evictor.end(scanning=scanned)
         if file.sequential or file.info.size is None:
             engine.services.paused.leave(self.source)
             if file.download:

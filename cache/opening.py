@@ -45,7 +45,8 @@ def open_file(
     found = yield from engine.lookups.look_up(source, options.max_age, options.immutable, planner)
     if isinstance(found, CachedFile):
         return found
-    return engine.mutex.run(engine.table.file, key, require_file(found, key), engine.block_size)
+    info, table, block_size = require_file(found, key), engine.table, engine.block_size
+    return table.ready(key, info, block_size) or engine.mutex.run(table.file, key, info, block_size)
 
 
 def require_file(info: FileInfo, key: FileKey) -> FileInfo:

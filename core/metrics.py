@@ -1,5 +1,6 @@
 """Counters, gauges and a histogram, and frozen snapshots of them."""
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -31,6 +32,7 @@ METRICS = {
     "first_byte_seconds": Metric("histogram", ("scheme",), "Time from asking for bytes to the start of the reply."),
 }
 BUCKETS = {f"{0.001 * 2**power:g}": 0.001 * 2**power for power in range(17)} | {"+Inf": math.inf}
+_BUCKET_NAMES, _BUCKET_BOUNDS = tuple(BUCKETS), tuple(BUCKETS.values())
 
 
 def _series_labels() -> dict[str, tuple[str, ...]]:
@@ -141,7 +143,7 @@ class Recorder:
     def observe(self, name: str, label: str, value: float) -> None:
         """Adds one sample to a histogram."""
         self.add((f"{name}_sum", label), value)
-        self.add((name, label, next(text for text, bound in BUCKETS.items() if value <= bound)))
+        self.add((name, label, _BUCKET_NAMES[bisect.bisect_left(_BUCKET_BOUNDS, value)]))
 
     def snapshot(self, extra: Mapping[Series, float]) -> Metrics:
         """The counts so far, plus the gauges and counts that their owners keep."""

@@ -67,6 +67,9 @@ class CachedFile:
     def set_size(self, size: int) -> None:
         self.size, self.block_count = size, ceil_div(size, self.block_size)
 
+    def is_version(self, info: FileInfo, block_size: int) -> bool:
+        return self.info.version == info.version and self.info.size == info.size and self.block_size == block_size
+
     def size_of(self, index: int) -> int:
         """A block's length, or the most that it can be if the file's size is not known."""
         return self.block_size if self.size is None else min(self.block_size, self.size - index * self.block_size)

@@ -13,7 +13,7 @@ from warmfs.core.sync.locks import Mutex
 
 
 class BlockTable:
-    """`mutex` is the engine's lock. Hold it to call any method here, or of `memory`.
+    """`mutex` is the engine's lock. Hold it to call a method here or of `memory`, unless that says otherwise.
 
     A file is listed only while a block, handle or fetch refers to it, so the lists need no limit of their own.
     """
@@ -33,8 +33,14 @@ class BlockTable:
             file.pending, file.download = {}, None
 
     def latest(self, key: FileKey) -> CachedFile | None:
-        """The version that later opens share. This one call needs no lock."""
+        """The version that later opens share. It needs no lock."""
         return self._latest.get(key)
+
+    def ready(self, key: FileKey, info: FileInfo, block_size: int) -> CachedFile | None:
+        """What `file` would give, if that takes no change. It needs no lock."""
+        file = self._latest.get(key) if self.cache_enabled else None
+        is_attached = file is not None and (file.tier is not NO_TIER_FILE or self.tier is NO_TIER)
+        return file if file and is_attached and file.is_version(info, block_size) else None
 
     def files(self) -> list[CachedFile]:
         return [file for reference in self._all.valuerefs() if (file := reference()) is not None]
@@ -43,7 +49,7 @@ class BlockTable:
         """The file that all readers of this version share, if they can share one. Other versions are dropped."""
         shared = self.cache_enabled and info.version is not None
         file = self._latest.get(key) if shared else None
-        if file and (file.info.version, file.info.size, file.block_size) != (info.version, info.size, block_size):
+        if file and not file.is_version(info, block_size):
             self.drop(file)
             file = None
         if file is None:

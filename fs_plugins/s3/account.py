@@ -79,6 +79,7 @@ class Account:
         self.routes = Memo[str, Route]()  # by bucket, in the region where it was last found
         self._options = options
         self._credentials = Once(self._find_credentials)
+        self._constant: ReadOnlyCredentials | None = None  # checked already, and of a kind that is never refreshed
         self._rules = Once(self._load_rules)
         self._session = session = botocore.session.Session(profile=trimmed(options.profile) or None)
         setting = session.get_config_variable
@@ -124,6 +125,8 @@ class Account:
         """None if anonymous. botocore refreshes expiring ones, once for all threads."""
         if self._options.anonymous:
             return None
+        if self._constant:
+            return self._constant
         source = self._credentials()
         with _credential_errors():
             if isinstance(source, RefreshableCredentials) and source.refresh_needed():
@@ -134,6 +137,8 @@ class Account:
                 found = source.get_frozen_credentials()
         if not VISIBLE.fullmatch(f"{found.access_key}{found.token}"):
             raise InvalidArgumentError("the access key or session token holds a space, control or non-ASCII character")
+        if type(source) is Credentials:
+            self._constant = found
         return found
 
     def route(self, bucket: str, region: str) -> Route:
