@@ -1,5 +1,7 @@
 """Ways in which a cache or a rename could damage data."""
 
+import sys
+
 import pytest
 
 import warmfs
@@ -130,3 +132,34 @@ def test_a_rename_works_on_a_store_that_refuses_conditional_deletes(make_client,
     )
     make_client(fake_s3.scopes()).rename("s3://b/a", "s3://b/b")
     assert fake_s3.objects == {"b": b"data"}
+
+
+HITS = {
+    "read": lambda file: file.read(9),
+    "across blocks": lambda file: file.read(1500)[:9],
+    "pread": lambda file: file.pread(0, 9),
+    "read1": lambda file: file.read1(9),
+    "readline": lambda file: file.readline()[:9],
+    "readinto": lambda file: file.readinto(buffer := bytearray(9)) and buffer,
+}
+
+
+@pytest.mark.parametrize("hit", HITS)
+def test_a_hit_whose_buffer_is_reused_under_it_gives_right_bytes(store, simulated_client, hit):
+    client, data = simulated_client(block_size=1024, readahead="off"), b"own bytes\n" * 300
+    file, reused = client.open(store.put("f", data)), []
+    file.read()
+    file.seek(0)
+
+    def reuse_after_the_look_up(frame, event, function):
+        blocks_are_found = event == "c_return" and function.__name__ == "get" and not reused
+        if blocks_are_found and (hit != "across blocks" or frame.f_locals.get("index") == 1):
+            reused.append(client.invalidate())
+            client.read(store.put("other", b"not mine!\n" * 900))
+
+    sys.setprofile(reuse_after_the_look_up)
+    try:
+        got = HITS[hit](file)
+    finally:
+        sys.setprofile(None)
+    assert (got, bool(reused)) == (b"own bytes", True)

@@ -6,11 +6,13 @@ import os
 import signal
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.servers.fake_store import WAIT, pattern
 from tests.servers.faulty import Fault
+from tests.servers.s3 import FakeS3
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.slots import Slots
 
@@ -135,3 +137,16 @@ def test_many_parts_in_one_call_take_bounded_memory(client, gate, monkeypatch):
             gate.open()
     assert sent == [5 * MIB] * 40
     assert peak < len(data) * 0.75
+
+
+def test_uploads_to_a_silent_store_hold_up_none_to_another(client, fake_s3, gate):
+    with FakeS3() as healthy:
+        client.configure("s3://b/elsewhere", endpoint_url=healthy.url)
+        fake_s3.answer = lambda request: gate() if request.call == "UploadPart" else None
+        with ThreadPoolExecutor(1) as pool:
+            stuck = pool.submit(client.write, "s3://b/f", bytes(14 * 5 * MIB))
+            gate.wait_for(12)  # every slot for parts
+            client.write("s3://b/elsewhere/f", LARGE)
+            assert (healthy.objects, stuck.done()) == ({"elsewhere/f": LARGE}, False)
+            gate.open()
+            stuck.result()
