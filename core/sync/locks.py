@@ -13,6 +13,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _TRIES_BEFORE_BLOCKING = 20
+_WAIT_IN_A_STALL = 0.01  # seconds; actions are short, so a holder that takes longer is probably the stopped thread
 
 
 def _wait_for(lock: "threading.RLock") -> bool:
@@ -24,7 +25,11 @@ def _wait_for(lock: "threading.RLock") -> bool:
         time.sleep(0)
         if lock.acquire(False):
             return True
-    return collector.acquire(lock)
+    if not collector.is_stalled():
+        return collector.acquire(lock)
+    if not lock.acquire(timeout=_WAIT_IN_A_STALL):
+        raise StalledError
+    return True
 
 
 class Mutex:

@@ -21,6 +21,7 @@ reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @reads_proc
+@needs_the_usual_allocator
 def test_500_handles_grow_the_process_by_at_most_the_budget_plus_100_mib():
     script = """
         from concurrent.futures import ThreadPoolExecutor
