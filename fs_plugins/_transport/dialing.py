@@ -14,7 +14,7 @@ from typing import cast
 
 import urllib3.exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
-from urllib3.util import Url
+from urllib3.util import Url, wait_for_read, wait_for_write
 
 from warmfs.core.errors import (
     Error,
@@ -28,7 +28,6 @@ from warmfs.core.errors import (
 )
 from warmfs.core.process import forking, signals
 from warmfs.fs_plugins._transport.routes import Route
-from warmfs.fs_plugins._transport.tls import TlsSocket
 
 
 def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
@@ -52,7 +51,7 @@ def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     return context
 
 
-def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.socket | TlsSocket:
+def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.socket:
     """A connected socket. `tls` is needed if the host or the proxy is https."""
     connection = _unconnected(route, tls, timeout)
     unfinished = _Unfinished(connection)
@@ -64,12 +63,11 @@ def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.soc
             connection.connect()
         else:
             _connect(connection, route.address.host, timeout)
-        sock: socket.socket | TlsSocket = cast(socket.socket, connection.sock)
+        sock = cast(socket.socket, connection.sock)
         if tls and type(sock) is socket.socket:
-            # Certificates name a host without its final dot.
-            sock = TlsSocket(sock, tls, route.address.host.rstrip("."))
+            sock = _shake_hands(connection, tls, route.address.host, timeout)
         elif tls:
-            sock.suppress_ragged_eofs = False  # type: ignore[union-attr]  # urllib3's TLS, to an https proxy
+            sock.suppress_ragged_eofs = False  # type: ignore[attr-defined]  # urllib3's TLS, to an https proxy
         connection.sock = None
         return sock
     except (OSError, UnicodeError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
@@ -109,6 +107,25 @@ def _connect(connection: HTTPConnection, host: str, timeout: float) -> None:
         else:
             sock.settimeout(timeout)
             return
+
+
+def _shake_hands(connection: HTTPConnection, tls: ssl.SSLContext, host: str, timeout: float) -> ssl.SSLSocket:
+    """Step by step, so that forks wait for OpenSSL's work but not for the network."""
+    plain, name = cast(socket.socket, connection.sock), host.rstrip(".")  # certificates omit a host's final dot
+    plain.setblocking(False)
+    connection.sock = sock = forking.delaying_forks(
+        lambda: tls.wrap_socket(plain, server_hostname=name, do_handshake_on_connect=False, suppress_ragged_eofs=False)
+    )
+    while True:
+        try:
+            forking.delaying_forks(sock.do_handshake)
+            return sock
+        except ssl.SSLWantReadError:
+            ready = wait_for_read(sock, timeout)
+        except ssl.SSLWantWriteError:
+            ready = wait_for_write(sock, timeout)
+        if not ready:
+            raise TimeoutError("timed out")
 
 
 def _unconnected(route: Route, tls: ssl.SSLContext | None, timeout: float) -> HTTPConnection:

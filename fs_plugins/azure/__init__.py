@@ -15,8 +15,9 @@ from warmfs.core.errors import (
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, Page
+from warmfs.fs_plugins._transport.parser import content_length
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
-from warmfs.fs_plugins._transport.response import Response, content_length
+from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.azure.account import AzureOptions
 from warmfs.fs_plugins.azure.listing import parse_page, with_markers_in_place
 from warmfs.fs_plugins.azure.requests import TOKEN_HEADER, Requests, accepted, finish, version_of

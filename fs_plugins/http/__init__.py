@@ -16,6 +16,7 @@ from typing import NamedTuple
 from warmfs.core.errors import Error, InvalidArgumentError, UnavailableError
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._transport.memo import Memo
+from warmfs.fs_plugins._transport.parser import content_length
 from warmfs.fs_plugins._transport.replies import (
     parse_content_range,
     parse_http_date,
@@ -23,7 +24,6 @@ from warmfs.fs_plugins._transport.replies import (
     status_error,
     whole_reply,
 )
-from warmfs.fs_plugins._transport.response import content_length
 from warmfs.fs_plugins._transport.routes import Address
 from warmfs.fs_plugins._transport.transport import Response, Transport, clean_headers
 from warmfs.fs_plugins.http.urls import Target, follow, parse_target, without_secrets

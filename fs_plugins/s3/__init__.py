@@ -10,8 +10,9 @@ from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.once import Once
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location, Page
+from warmfs.fs_plugins._transport.parser import content_length
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
-from warmfs.fs_plugins._transport.response import Response, content_length
+from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.s3 import xml
 from warmfs.fs_plugins.s3.account import S3Options, is_directory_bucket
 from warmfs.fs_plugins.s3.headers import TOKEN, content_md5

@@ -20,7 +20,6 @@ from tests.servers.process import free_port
 from warmfs.core import errors
 from warmfs.core.metrics import Recorder
 from warmfs.core.sync.slots import Slots
-from warmfs.fs_plugins._transport import tls as tls_module
 from warmfs.fs_plugins._transport.replies import parse_content_range, parse_http_date, status_error
 from warmfs.fs_plugins._transport.routes import Address, Proxies
 from warmfs.fs_plugins._transport.transport import Transport
@@ -215,8 +214,9 @@ def traced_get(transport, url, trace):
         sys.settrace(before)
 
 
-def test_another_thread_can_send_wherever_the_collector_stops_one(transport, faulty):
-    url, results, lines = faulty.put("f", b"x"), [], set()
+@both_schemes
+def test_another_thread_can_send_wherever_the_collector_stops_one(transport, make_faulty, tls):
+    url, results, lines = make_faulty(tls).put("f", b"x"), [], set()
 
     class Garbage:
         def __del__(self):
@@ -395,11 +395,6 @@ def test_a_bad_tls_record_fails_after_the_bytes_before_it(transport, serve_recor
 def test_a_certificate_for_another_host_is_refused(transport, serve_records):
     with pytest.raises(errors.FailedPreconditionError, match="mismatch"):
         get(transport, serve_records([], name="other.test"))
-
-
-def test_a_thread_frozen_while_it_decrypts_holds_up_no_other(transport, make_faulty):
-    url = make_faulty(tls=True).put("f", DATA)
-    assert tls_module._turns.run(lambda: get(transport, url)) == DATA
 
 
 def test_a_connection_is_not_shared_with_a_transport_that_would_not_trust_it(make_faulty, ca_bundle):
