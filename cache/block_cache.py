@@ -207,7 +207,9 @@ class BlockCache:
             block.used_at = self._table.memory.tick()
             return block
         if index not in file.pending:
-            requests.start(self._engine.scheduler, _FetcherCall(self._table, token, file, self._fetch_block), [index])
+            requests.start(
+                self._engine.scheduler, _FetcherCall(self._table, token, file, self._fetch_block), [(index, None)]
+            )
         return file.pending[index]
 
     def _fetch_block(self, file: CachedFile, index: int) -> Block:

@@ -11,8 +11,10 @@ from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, Ca
 from warmfs.cache.memory.loan import BlockLoan
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
-from warmfs.cache.spans import blocks_of, merged_spans, run_length
-from warmfs.cache.task import CancelToken, ReadSteps
+from warmfs.cache.read_plan import Demand, ReadPlan
+from warmfs.cache.spans import Span, blocks_of, merged_spans, run_length, widened
+from warmfs.cache.task import ReadSteps
+from warmfs.cache.tier import NO_TIER_FILE
 from warmfs.core.arithmetic import ceil_div
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.source import Source
@@ -22,32 +24,6 @@ _LARGEST_JOIN = 4 * 2**20  # larger reads are copied a batch at a time, so that 
 _BATCH = 2**20
 _MOST_IN_BATCH = 64
 _SCAN_BLOCKS = 4  # a read of more blocks than this is a scan in itself
-_UNCACHED_REQUEST = 8 * 2**20
-_SEQUENTIAL_WINDOW = 16  # blocks
-
-
-class _Demand(CancelToken):
-    """The token of one call's fetches."""
-
-    __slots__ = ("counted",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.counted = False  # as a miss: ranges that are fetched together cost one round trip
-
-
-class _Read:
-    """One range that is being read. It is the holder of the leases on its blocks."""
-
-    __slots__ = ("awaited", "blocks", "index", "missed", "observed", "planned_to", "span", "token", "unread")
-
-    def __init__(self, span: tuple[int, int, int], blocks: range, token: _Demand) -> None:
-        self.span = span  # where the reader last sought to, then the offset and the end
-        self.blocks = blocks
-        self.token = token
-        self.index = self.planned_to = blocks.start  # the next block to take, and the first not yet requested
-        self.awaited: PendingBlock | None = None
-        self.unread = self.missed = self.observed = False  # what readahead is told of, and whether it has been
 
 
 class _Policies(NamedTuple):
@@ -56,11 +32,16 @@ class _Policies(NamedTuple):
 
 
 class BlockReader:
-    """Any thread may call it. `run_start` is where the reader last sought to: it has read straight on from there."""
+    """Any thread may call it. `run_start` is where the reader last sought to: it has read straight on from there.
 
-    def __init__(self, engine: Engine, file: CachedFile, source: Source, mode: str, one_shot: bool) -> None:
+    With `may_block`, its steps load blocks from a quick lower tier themselves. Without, they do no I/O.
+    """
+
+    def __init__(
+        self, engine: Engine, file: CachedFile, source: Source, mode: str, one_shot: bool, *, may_block: bool = True
+    ) -> None:
         self.engine, self.file, self.source = engine, file, source
-        self._mode, self._one_shot = mode, one_shot
+        self._mode, self._one_shot, self._may_block = mode, one_shot, may_block
         self._policies: FirstWins[_Policies] = FirstWins()  # made on need: a handle that only hits has no use for them
         self._latest: Block | None = None  # with the cache off, the one block that it keeps
 
@@ -68,7 +49,7 @@ class BlockReader:
         """Cancels guesses. It never waits, so a finaliser may call it."""
         file, policies = self.file, self._policies.get()
         scanned = policies is not None and policies.readahead.close()
-        if policies or file.private or file.sequential or file.info.size is None:
+        if policies or file.private or not self.engine.table.cache_enabled or file.sequential or file.info.size is None:
             self.engine.mutex.post(self._leave, scanned)
 
     def size(self) -> ReadSteps[int]:
@@ -80,27 +61,41 @@ class BlockReader:
         assert file.size is not None
         return file.size
 
-    def read_if_hit(self, offset: int, size: int) -> bytes | None:
-        """A range whose blocks are all cached and have been read before, with no lock and nothing to plan."""
+    def read_if_cached(self, offset: int, size: int | None, run_start: int) -> bytes | None:
+        """A range that is all in memory. It is copied with no lease, and a repeated read takes no lock."""
         file, memory = self.file, self.engine.memory
-        if file.size is None or size > _LARGEST_JOIN:
+        if file.size is None:
             return None
-        blocks = []
-        for index in blocks_of(offset, min(offset + size, file.size), file.block_size):
-            if (block := file.blocks.get(index)) is None or block.state != READ:
-                return None
-            blocks.append(block)
-        if (data := copy_if_cached(blocks, offset, offset + size)) is not None:
-            for block in blocks:
-                block.used_at = memory.tick()
-            memory.hits += len(blocks)
+        end = file.size if size is None else min(offset + size, file.size)
+        if end - offset > _LARGEST_JOIN or (blocks := file.all_cached(offset, end)) is None:
+            return None
+        if (data := copy_if_cached(blocks, offset, end)) is None:
+            return None
+        is_repeated = True
+        for block in blocks:
+            block.used_at, is_repeated = memory.tick(), is_repeated and block.state == READ
+            if block.state == DEMANDED:
+                memory.misses += 1
+            else:
+                memory.hits += 1
+        if not is_repeated:
+            if not file.sequential and file.block_count > 1:
+                self._readahead().observe(run_start, offset, end, False)
+            self.engine.mutex.post(self._after_reading, blocks, self._mark_read(blocks), len(blocks))
+        elif offset > run_start and blocks and blocks[-1].home is file.fragments and (policies := self._policies.get()):
+            policies.readahead.went_on(run_start, end)
         return data
 
-    def read(self, offset: int, size: int | None, run_start: int, token: _Demand | None = None) -> ReadSteps[bytes]:
+    def read(self, offset: int, size: int | None, run_start: int, token: Demand | None = None) -> ReadSteps[bytes]:
         """Up to `size` bytes, or with None all the rest; fewer only at the end of the file."""
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
         if end - offset >= 2 * file.block_size and self._is_quick_to_load(ceil_div(offset, file.block_size)):
+            if offset % file.block_size == end % file.block_size == 0:
+                blocks = blocks_of(offset, end, file.block_size)
+                if (data := file.tier.read_bytes(blocks)) is not None:
+                    self.engine.memory.misses += len(blocks)
+                    return data
             output = io.BytesIO(bytes(end - offset))
             with output.getbuffer() as view:
                 yield from self.readinto(view, offset, run_start)
@@ -124,32 +119,36 @@ class BlockReader:
             # Whole blocks go from the tier straight to the caller: the system caches them for all processes.
             filled = yield from self._copy(output[: -offset % size], offset, run_start)
             room = min(len(output), (file.size or 0) - offset)
-            while filled + size <= room and file.tier.readinto(index, output[filled : filled + size]):
-                filled, index = filled + size, index + 1
-                self.engine.memory.misses += 1
+            while filled + size <= room and (count := file.tier.read_run(index, output[filled:room])):
+                filled, index = filled + count * size, index + count
+                self.engine.memory.misses += count
+            if filled == len(output):
+                return filled
         return filled + (yield from self._copy(output[filled:], offset + filled, run_start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[bytes]]:
         """Reads in file order, while the blocks of the ranges that follow are on their way."""
-        file, token, pieces = self.file, _Demand(), [b""] * len(ranges)
+        if len(ranges) == 1:
+            return [(yield from self.read(*ranges[0], ranges[0][0]))]
+        file, token, pieces = self.file, Demand(), [b""] * len(ranges)
         engine, window = self.engine, 0
-        if len(ranges) > 1 and engine.table.cache_enabled and not file.sequential:
-            window = self._readahead.window_limit()
+        if engine.table.cache_enabled and not file.sequential:
+            window = self._readahead().window_limit()
         spans = deque(merged_spans(ranges, file.size, file.block_size, window) if window and file.size else ())
         ahead: deque[range] = deque()
-        ahead_blocks = 0
-        length = run_length(min(window, sum(map(len, spans))), file.block_size, engine.scheduler.width)
+        ahead_blocks, total = 0, sum(len(blocks_of(*span, file.block_size)) for span in spans)
+        length = run_length(min(window, total), file.block_size, engine.services.width(file.key))
         try:
             for number, (offset, size) in sorted(enumerate(ranges), key=lambda each: each[1][0]):
                 while ahead and ahead[0].stop * file.block_size <= offset:
                     ahead_blocks -= len(ahead.popleft())
                 while spans and ahead_blocks < window and not file.sequential:
-                    span = spans.popleft()
-                    if span.stop * file.block_size > offset:
-                        ahead.append(span)
-                        ahead_blocks += len(span)
+                    if (span := spans.popleft())[1] > offset:
+                        ahead.append(blocks_of(*span, file.block_size))
+                        ahead_blocks += len(ahead[-1])
                         engine.mutex.run(self._request, span, length, token)
                 pieces[number] = yield from self.read(offset, size, offset, token)
+                yield None
         finally:
             token.cancelled = True
         return pieces
@@ -162,12 +161,11 @@ class BlockReader:
         def save(blocks: list[Block]) -> None:
             for block in blocks:
                 if block.index in in_memory and not file.tier.has(block.index):
-                    file.tier.save(BlockLoan(self.engine.table, block))
+                    file.tier.save(BlockLoan(self.engine.table, [block]))
             after_batch()
 
         return self._scan(0, LARGEST_FILE, 0, save)
 
-    @property
     def _readahead(self) -> Readahead:
         return (self._policies.get() or self._make_policies()).readahead
 
@@ -180,7 +178,7 @@ class BlockReader:
         readahead = Readahead(engine.services, engine.history, file, self.source, self._mode, self._one_shot)
         return self._policies.offer(_Policies(readahead, ScanEvictor(engine.memory, file)))
 
-    def _joined(self, offset: int, end: int, copy_to: int, run_start: int, token: _Demand | None) -> ReadSteps[bytes]:
+    def _joined(self, offset: int, end: int, copy_to: int, run_start: int, token: Demand | None) -> ReadSteps[bytes]:
         joined = [b""]
 
         def join(blocks: list[Block]) -> None:
@@ -208,41 +206,53 @@ class BlockReader:
         end: int,
         run_start: int,
         use: Callable[[list[Block]], object],
-        shared_token: _Demand | None = None,
+        shared_token: Demand | None = None,
         batch: int = 0,
     ) -> ReadSteps[None]:
         """Calls `use` with the blocks of a range, in order and `batch` at a time. They are leased during the call."""
         file, mutex = self.file, self.engine.mutex
         end = end if file.size is None else min(end, file.size)
-        read = _Read((run_start, offset, end), blocks_of(offset, end, file.block_size), shared_token or _Demand())
+        read = ReadPlan(self.engine, file, self.source, self._readahead, (offset, end), shared_token or Demand())
         batch = batch or max(1, min(_BATCH // file.block_size, _MOST_IN_BATCH))
+        if file.block_count > 2 and read.blocks and self._misses_at_an_end(read):
+            read.wanted = self._readahead().worth_fetching(run_start, offset, end)
         try:
             while read.index < min(read.blocks.stop, file.block_count):
-                blocks = yield from self._gather(read, min(read.blocks.stop, read.index + batch))
+                blocks = yield from self._gather(read, min(read.blocks.stop, read.index + batch), run_start)
                 use(blocks)
                 mutex.post(self._end_batch, read, blocks, self._mark_read(blocks))
-            if len(read.blocks) > 1:
-                mutex.post(self._end_read, read)
+                if read.index < read.blocks.stop:
+                    yield None
+            if read.index < read.blocks.stop:  # the file turned out to be shorter
+                mutex.post(read.end)
         except BaseException:
-            mutex.post(self._end_read, read)
+            mutex.post(read.end)
             raise
         finally:
             read.token.cancelled = shared_token is None
 
-    def _gather(self, read: _Read, stop: int) -> ReadSteps[list[Block]]:
+    def _misses_at_an_end(self, read: ReadPlan) -> bool:
+        file, span = self.file, read.span
+        return not all(file.cached(at, span) or file.on_its_way(at, span) for at in {read.blocks[0], read.blocks[-1]})
+
+    def _gather(self, read: ReadPlan, stop: int, run_start: int) -> ReadSteps[list[Block]]:
         """Leases the read's next blocks, up to `stop` or the end of the file."""
-        engine, blocks = self.engine, list[Block]()
+        engine, file, blocks = self.engine, self.file, list[Block]()
         waiter = None
-        while read.index < min(stop, self.file.block_count):
+        while read.index < min(stop, file.block_count):
             found: list[Block] | PendingBlock | None = None
-            if read.planned_to <= read.index and self._is_quick_to_load(read.index):
-                found = self._load(read)
+            if read.planned_to <= read.index and file.tier is not NO_TIER_FILE:
+                found = self._load(read, run_start)
             if found is None:
-                found = engine.mutex.run(self._plan, read, stop)
-                self._report(read)
+                found = engine.mutex.run(read.next_blocks, stop)
+                self._report(read, run_start)
             if isinstance(found, PendingBlock):
                 waiter = waiter or requests.Waiter(engine.services, self.source, read.token)
-                if (block := (yield from waiter.wait(found))) is None:
+                block = yield from waiter.wait(found)
+                if block is None:
+                    continue
+                if found.span and not file.covers((block.start, block.end), read.index, read.span):
+                    read.wanted = None  # the lower tier had another fragment, so this is a second miss
                     continue
                 engine.memory.misses += 1
                 found, waiter = [block], None
@@ -252,80 +262,47 @@ class BlockReader:
             read.index += len(found)
         return blocks
 
-    def _plan(self, read: _Read, stop: int) -> list[Block] | PendingBlock:
-        """Keeps a window of the read's blocks on their way, and leases the next ones or says which to wait for."""
-        file, memory, index = self.file, self.engine.memory, read.index
-        if index not in file.blocks and index not in file.pending:  # not yet requested, or failed, or evicted
-            if read.token.error:
-                return []
-            read.planned_to = index
-        if read.planned_to < read.blocks.stop:
-            self._extend_window(read)
-        blocks = []
-        while index < stop and (block := file.blocks.get(index)):
-            memory.lease(read, block)
-            if block.state == DEMANDED:
-                memory.misses += 1
-            else:
-                memory.hits += 1
-            blocks.append(block)
-            index += 1
-        if blocks or (pending := file.pending.get(index)) is None:
-            return blocks
-        if pending.task:
-            requests.join(self.engine.scheduler, pending.task, read.token)
-        read.awaited = pending
-        pending.waiters.append(read)
-        return pending
-
-    def _extend_window(self, read: _Read) -> None:
+    def _request(self, span: Span, length: int, token: Demand) -> None:
         engine, file = self.engine, self.file
-        first, stop = max(read.planned_to, read.index), min(read.blocks.stop, file.block_count)
-        window = length = 1
-        if stop - read.index > 1:
-            engine.history.long_reads.add(read)
-            window = max(self._readahead.window_limit(), 1)
-            if file.sequential or file.size is None:
-                window = length = min(window, _SEQUENTIAL_WINDOW)
-            elif engine.table.cache_enabled:
-                length = run_length(min(stop - read.index, window), file.block_size, engine.scheduler.width)
-            else:
-                window = length = max(min(self._readahead.share(), _UNCACHED_REQUEST // file.block_size, 1024), 1)
-        blocks = range(first, min(stop, read.index + window))
-        if not blocks or not (first == read.index or len(blocks) >= length or blocks.stop == stop):
-            return
-        self._request(blocks, length, read.token)
-        read.planned_to = blocks.stop
-        for index in blocks:
-            if (block := file.blocks.get(index)) is None or block.state != READ:
-                read.unread = True
-                task = pending.task if (pending := file.pending.get(index)) else None
-                read.missed |= task is not None and task.token is read.token
+        wish = requests.Wish(span, widened(*span, engine.table.smallest_fragment), length)
+        blocks = blocks_of(*span, file.block_size)
+        requests.request_blocks(engine.services, file, self.source, blocks, wish, "demand", token)
 
-    def _request(self, blocks: range, length: int, token: _Demand) -> None:
-        requests.request_blocks(self.engine.services, self.file, self.source, blocks, length, "demand", token)
-
-    def _report(self, read: _Read) -> None:
+    def _report(self, read: ReadPlan, run_start: int) -> None:
         """Tells readahead of a read once all of its own requests have gone first."""
         file = self.file
         if read.unread and not read.observed and read.planned_to >= read.blocks.stop and not file.sequential:
             read.observed, missed = True, read.missed and not read.token.counted
             read.token.counted |= missed
-            self._readahead.observe(*read.span, missed)
+            if file.block_count > 1:
+                self._readahead().observe(run_start, *read.span, missed)
+
+    def _may_load(self, index: int) -> bool:
+        file = self.file
+        return self._may_block and file.tier.is_quick() and index not in file.blocks and index not in file.pending
 
     def _is_quick_to_load(self, index: int) -> bool:
-        file = self.file
-        return file.tier.is_quick() and index not in file.blocks and index not in file.pending and file.tier.has(index)
+        return self._may_load(index) and self.file.tier.has(index)
 
-    def _load(self, read: _Read) -> list[Block] | None:
+    def _load(self, read: ReadPlan, run_start: int) -> list[Block] | None:
         """Loads the read's next block from the lower tier, on this thread."""
-        engine, tier = self.engine, self.file.tier
-        blocks = engine.mutex.run(engine.memory.reserve, read, self.file, read.index)
-        if not tier.readinto(read.index, blocks[0].view()):
+        engine, file, tier, index = self.engine, self.file, self.file.tier, read.index
+        if not self._may_load(index) or file.cached(index, read.span):
             return None
+        if tier.has(index):
+            blocks = engine.mutex.run(engine.memory.reserve, read, file, index)
+            if not tier.readinto(index, blocks[0].view()):
+                return None
+        else:
+            is_at_an_end = engine.table.cache_enabled and index in (read.blocks[0], read.blocks[-1])
+            start, data = (is_at_an_end and tier.fragment(index)) or (0, b"")
+            if not data or not file.covers(span := (start, start + len(data)), index, read.span):
+                return None
+            blocks = engine.mutex.run(engine.memory.reserve_fragment, read, file, span)
+            blocks[0].view()[:] = data
         engine.memory.misses += 1
-        if tier is self.file.tier:  # else the file was dropped meanwhile
-            engine.mutex.run(self._keep_loaded, blocks[0], read.span[0])
+        if tier is file.tier:  # else the file was dropped meanwhile
+            engine.mutex.run(self._keep_loaded, blocks[0], run_start)
         return blocks
 
     def _keep_loaded(self, block: Block, run_start: int) -> None:
@@ -343,30 +320,36 @@ class BlockReader:
             block.state, block.used_at = READ, self.engine.memory.tick()
         return first_reads
 
-    def _end_batch(self, read: _Read, blocks: list[Block], first_reads: list[tuple[Block, bool]]) -> None:
-        engine = self.engine
-        engine.memory.release(read)
+    def _end_batch(self, read: ReadPlan, blocks: list[Block], first_reads: list[tuple[Block, bool]]) -> None:
         read.awaited = None  # it has arrived, and still lists this read
-        scanning = self._readahead.scanning or len(read.blocks) > _SCAN_BLOCKS
-        for block, guessed in first_reads:
-            engine.history.block_was_read(block, guessed)
-            self._evictor.add(block.index, scanning=scanning)
+        if read.index < read.blocks.stop:
+            self.engine.memory.release(read)
+        else:
+            read.end()
+        self._after_reading(blocks, first_reads, len(read.blocks))
+
+    def _after_reading(self, blocks: list[Block], first_reads: list[tuple[Block, bool]], length: int) -> None:
+        """`length` is that of the whole read, in blocks."""
+        engine = self.engine
+        if engine.history.budget.debt:
+            for block, guessed in first_reads:
+                engine.history.block_was_read(block, guessed)
+        if self._one_shot and self.file.block_count == 1:  # a small file that was read once needs no policies
+            if first_reads and not engine.memory.would_have_kept(self.file):
+                engine.memory.spend(blocks[0], dispose=False)
+        else:
+            readahead, evictor = self._policies.get() or self._make_policies()
+            evictor.add([block.index for block, _ in first_reads], scanning=readahead.scanning or length > _SCAN_BLOCKS)
         if blocks and not engine.table.cache_enabled:
             for passed in (self._latest, *blocks):
                 if passed and passed is not blocks[-1]:
                     engine.memory.remove(passed)
             self._latest = blocks[-1]
 
-    def _end_read(self, read: _Read) -> None:
-        if read.awaited and read in read.awaited.waiters:
-            read.awaited.waiters.remove(read)
-        self.engine.memory.release(read)
-        self.engine.history.long_reads.discard(read)
-
     def _leave(self, scanned: bool) -> None:
         engine, file = self.engine, self.file
         if file.private or not engine.table.cache_enabled:  # no later open can find its blocks
-            for block in list(file.blocks.values()):
+            for block in file.in_memory():
                 engine.memory.remove(block)
         if policies := self._policies.get():
             policies.evictor.end(scanning=scanned)

@@ -54,7 +54,8 @@ class Engine:
                 except StopIteration as end:
                     value: T = end.value
                     return value
-                self.scheduler.wait(result)
+                if result is not None:
+                    self.scheduler.wait(result)
         except BaseException:
             steps.close()
             raise

@@ -49,7 +49,7 @@ class FileReader:
         self._alone: BlockReader | None = None  # during a stall
 
     def read(self, offset: int, size: int | None, run_start: int) -> bytes:
-        if size is not None and (data := self._shared.read_if_hit(offset, size)) is not None:
+        if (data := self._shared.read_if_cached(offset, size, run_start)) is not None:
             return data
         return self._run(BlockReader.read, offset, size, run_start)
 

@@ -8,13 +8,13 @@ from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import first_request
 from warmfs.cache.fetch.first_request import FirstRequest
 from warmfs.cache.memory.blocks import CachedFile
-from warmfs.cache.spans import LONGEST_RUN
 from warmfs.cache.task import ReadSteps
 from warmfs.core.errors import IsDirectoryError
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 from warmfs.core.source import FileKey, Source
 
 _FILES_IN_A_SERIES = 2  # that were read through, after which the next probably is too
+_LEAST_MEMORY_FOR_SCANS = 128 * 2**20
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz", ".whl")
 
 
@@ -59,8 +59,14 @@ def _first_request(engine: Engine, key: FileKey, mode: str, offset: int, size: i
     block_size = engine.block_size
     speed = functools.partial(engine.services.link(key).speed, 1, engine.services.now())
     if size is None and mode == "auto" and engine.table.cache_enabled:
-        if engine.history.files_read_through >= _FILES_IN_A_SERIES and engine.memory.max_bytes >= 32 * LONGEST_RUN:
+        if (
+            engine.history.files_read_through >= _FILES_IN_A_SERIES
+            and engine.memory.max_bytes >= _LEAST_MEMORY_FOR_SCANS
+        ):
             return first_request.for_scan(block_size, speed)
         if key.label.removesuffix("?***").lower().endswith(_READ_FROM_THE_END):
             return first_request.for_footer(block_size)
-    return first_request.for_range(min(offset, LARGEST_FILE), size or 1, block_size, speed)
+    if size is None:
+        return first_request.for_start(block_size)
+    smallest = engine.table.smallest_fragment if engine.table.cache_enabled else 0
+    return first_request.for_range(min(offset, LARGEST_FILE), size, block_size, smallest, speed)

@@ -2,16 +2,36 @@
 
 from collections.abc import Iterable, Iterator
 
-from warmfs.core.arithmetic import ceil_div
+from warmfs.core.arithmetic import ceil_div, round_up
+
+Span = tuple[int, int]  # the offset of a range's first byte, and of the byte after its last
 
 _LONGEST_GAP = 2**18  # bytes that may be fetched unasked to save a request
 _SHORTEST_RUN = 2**20  # below this, a request costs more than splitting gains
-LONGEST_RUN = 4 * 2**20
+LONGEST_RUN = 8 * 2**20
 _MOST_BLOCKS_IN_RUN = 64  # so that tiny blocks cannot swell the bookkeeping
+SMALLEST_FRAGMENT = 2**14  # fewer bytes arrive no sooner
 
 
 def blocks_of(offset: int, end: int, block_size: int) -> range:
-    return range(offset // block_size, ceil_div(end, block_size)) if end > offset else range(0)
+    return range(offset // block_size, (end - 1) // block_size + 1) if end > offset else range(0)
+
+
+def widened(offset: int, end: int, smallest: int) -> Span:
+    """A range, rounded out to quarters of `smallest` and made at least that long."""
+    start = offset - offset % (smallest // 4)
+    return start, max(round_up(end, smallest // 4), start + smallest)
+
+
+def fragment_of(span: Span, block: Span) -> Span | None:
+    """The part of `span` that lies in a block, or None if that is so much of it that the rest may as well come."""
+    start, end = max(span[0], block[0]), min(span[1], block[1])
+    return (start, end) if 0 < 4 * (end - start) <= 3 * (block[1] - block[0]) else None
+
+
+def run_unit(block_size: int) -> int:
+    """Long requests are whole multiples of this many blocks, which keeps buffers and disk files in whole groups."""
+    return min(max(_SHORTEST_RUN // block_size, 1), _MOST_BLOCKS_IN_RUN)
 
 
 def longest_run(block_size: int) -> int:
@@ -26,24 +46,25 @@ def blocks_in_run(size: int, block_size: int) -> int:
 
 def run_length(blocks: int, block_size: int, connections: int) -> int:
     """How many of `blocks` wanted blocks to ask for in one request."""
-    unit = max(_SHORTEST_RUN // block_size, 1)  # whole units keep the buffers' groups whole
+    unit = run_unit(block_size)
     return min(max(ceil_div(blocks, connections * unit), 1) * unit, longest_run(block_size))
 
 
 def merged_spans(
     ranges: Iterable[tuple[int, int | None]], file_size: int, block_size: int, longest: int
-) -> Iterator[range]:
-    """The blocks that hold `(offset, size)` ranges, in order, near ones joined, in spans of at most `longest`."""
-    first = stop = 0
+) -> Iterator[Span]:
+    """What holds `(offset, size)` ranges: in order, near ones joined, each span within `longest` blocks."""
+    start = stop = 0
     for offset, size in sorted(ranges, key=lambda each: each[0]):
         end = file_size if size is None else min(offset + size, file_size)
         if end > offset:
-            if first == stop or (offset // block_size - stop) * block_size > _LONGEST_GAP:
-                yield from split(range(first, stop), longest)
-                first = offset // block_size
-            stop = max(stop, ceil_div(end, block_size))
-    yield from split(range(first, stop), longest)
+            if start == stop or (offset // block_size - ceil_div(stop, block_size)) * block_size > _LONGEST_GAP:
+                yield from _split(start, stop, block_size, longest)
+                start = offset
+            stop = max(stop, end)
+    yield from _split(start, stop, block_size, longest)
 
 
-def split(blocks: range, longest: int) -> Iterator[range]:
-    return (blocks[start : start + longest] for start in range(0, len(blocks), longest))
+def _split(start: int, stop: int, block_size: int, longest: int) -> Iterator[Span]:
+    for index in blocks_of(start, stop, block_size)[::longest]:
+        yield max(start, index * block_size), min(stop, (index + longest) * block_size)

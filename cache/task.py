@@ -32,6 +32,7 @@ class Task:
         self.token = token  # of the party that started it
         self.tokens = [token]
         self.is_guess = is_guess
+        self.width: int | None = None  # as a guess, it waits while its host has this many under way
         # The rest is the scheduler's.
         self.slot_claim: SlotClaim | None = None
         self.runner: FirstWins[object] = FirstWins()
@@ -61,5 +62,5 @@ class TaskResult(Completion[T]):
         self.task = None
 
 
-ReadSteps = Generator[TaskResult[Any], None, T]
-"""A read yields each result that it must wait for."""
+ReadSteps = Generator[TaskResult[Any] | None, None, T]
+"""A read yields each result that it must wait for, and None after a long copy, so that an event loop can go on."""

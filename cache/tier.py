@@ -13,9 +13,9 @@ Unlock = Callable[[], None]
 
 
 class Loan(Protocol):
-    """A block in memory, which a tier may copy later."""
+    """A fragment or some neighbouring blocks in memory, which a tier may copy later."""
 
-    index: int
+    offset: int
     size: int
 
     def pin(self) -> None:
@@ -46,6 +46,18 @@ class TierFile:
         """Fills `view`, which is exactly the block's length. After False, its contents mean nothing."""
         return False
 
+    def read_run(self, index: int, view: memoryview) -> int:
+        """Fills the start of `view` with as many whole blocks as one load brings, and says how many."""
+        return 0
+
+    def read_bytes(self, blocks: range) -> bytes | None:
+        """Whole blocks, if one load can bring exactly these without a further copy."""
+        return None
+
+    def fragment(self, index: int) -> tuple[int, bytes] | None:
+        """The offset and the bytes of a block's fragment."""
+        return None
+
     def claim(self, blocks: range) -> range:
         """Tells the tier's other users that these blocks are being downloaded here, without waiting.
 
@@ -57,7 +69,7 @@ class TierFile:
         """Gives up blocks that were claimed and will not be saved."""
 
     def save(self, loan: Loan) -> None:
-        """Stores a block in the background, or skips it, and then ends any claim on it."""
+        """Stores what is lent in the background, or skips it, and then ends any claims on its blocks."""
 
     def remember(self, then: Unlock | None = None) -> None:
         """Makes this the file's known version, in the background. `then` follows, whatever the outcome."""

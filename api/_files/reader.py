@@ -237,7 +237,7 @@ class Reader(io.BufferedIOBase):
 
     def _block_at(self, position: int) -> Block | None:
         block = self._blocks.get(position // self._block_size)
-        return None if block is None or block.state or not block.end - block.size <= position < block.end else block
+        return None if block is None or block.state or not block.start <= position < block.end else block
 
     def _confirm_hit(self, block: Block) -> bool:
         """Call it after copying a block's bytes. False if its buffer may have been reused meanwhile."""

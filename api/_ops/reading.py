@@ -28,9 +28,7 @@ def checked_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def read_to_end(runtime: Runtime, file: ResolvedUri, offset: int) -> bytes:
-    return version_pin.read_once(
-        runtime, file, offset, LARGEST_FILE, lambda reader: reader.read_ranges([(offset, None)])[0]
-    )
+    return version_pin.read_once(runtime, file, offset, LARGEST_FILE, lambda reader: reader.read(offset, None, offset))
 
 
 def read_ranges(runtime: Runtime, file: ResolvedUri, ranges: Ranges) -> list[bytes]:
@@ -44,8 +42,8 @@ def read_ranges(runtime: Runtime, file: ResolvedUri, ranges: Ranges) -> list[byt
 
     if not any(size for _, size in ranges):
         return [b""] * len(ranges)
-    first = next(merged_spans(ranges, LARGEST_FILE, 1, LARGEST_FILE), range(1))
-    return version_pin.read_once(runtime, file, first.start, len(first), read_all)
+    offset, end = next(merged_spans(ranges, LARGEST_FILE, 1, LARGEST_FILE), (0, 1))
+    return version_pin.read_once(runtime, file, offset, end - offset, read_all)
 
 
 def read_slice(runtime: Runtime, file: ResolvedUri, start: int, end: int | None) -> bytes:

@@ -1,4 +1,4 @@
-"""The cache folder: whose it is, its lock file, and what is said when it fails."""
+"""One format's part of the cache folder: whose it is, its lock file, and what is said when it fails."""
 
 import contextlib
 import os
@@ -15,16 +15,24 @@ _warned: dict[str, object] = {}  # by folder, whatever the client
 
 
 class Folder:
-    """Any thread may call it. It is a user of the lock file until it is closed or collected."""
+    """Any thread may call it. It is a user of the lock file until it is closed or collected.
 
-    def __init__(self, path: str, recorder: Recorder) -> None:
-        self.path = path
-        self.root = os.path.join(path, layout.ROOT)
+    The part of an older format is used while it is there, and is never made.
+    """
+
+    def __init__(self, path: str, recorder: Recorder, format: layout.Format) -> None:
+        self.path, self.format = path, format
+        self.root = os.path.join(path, format.root)
+        self._is_current = format is layout.VERSION_2
         self.recorder = recorder
         self.trusted = False  # it exists, and is this user's
         self._lock_path = os.path.join(self.root, layout.LOCK)
         self._lock_file: LockFile | None = None
         self._user = object()
+
+    def home(self, key: str) -> str:
+        """The folder of one remote file."""
+        return f"{self.root}{os.sep}{key[:2] + os.sep if self.format.shards > 1 else ''}{key}"
 
     def report(self, problem: object) -> None:
         """Counts a problem, and warns of the folder's first."""
@@ -53,7 +61,8 @@ class Folder:
             except FileNotFoundError:
                 pass
             except OSError as error:
-                self.report(error)
+                if self._is_current or signals.raised_by_handler(error):
+                    self.report(error)
         return self.trusted
 
     def lock_file(self) -> LockFile:
@@ -63,11 +72,12 @@ class Folder:
                 return file
             self.close()
             self.trusted = False
-            self.report("it or its lock file was deleted while in use")
-        os.makedirs(self.path, 0o700, exist_ok=True)
-        _check_owner(self.path, root_may_own=True)
-        os.makedirs(self.root, 0o700, exist_ok=True)
-        _check_owner(self.root)
+            if self._is_current:
+                self.report("it or its lock file was deleted while in use")
+        for path in self.path, self.root:
+            if self._is_current:
+                os.makedirs(path, 0o700, exist_ok=True)
+            _check_owner(path, root_may_own=path is self.path)
         self.trusted = True
         self._lock_file = file = open_lock_file(self._lock_path, self._user)
         weakref.finalize(self, file.leave, self._user).atexit = False  # queued writes may still need the file then
@@ -88,7 +98,7 @@ class Folder:
 
     def read_record(self, key: str) -> bytes | None:
         """A file's checked info record."""
-        path = os.path.join(self.root, key, layout.INFO)
+        path = os.path.join(self.home(key), layout.INFO)
         try:
             with open(path, "rb", buffering=0) as file:
                 record = layout.unseal(file.read(), layout.info_seed(key))

@@ -1,26 +1,60 @@
-"""The names and contents of the disk tier's files. Any change to them needs a new ROOT; see docs/caching.md."""
+"""The names and contents of the disk tier's files, as docs/disk-format.md specifies them."""
 
 import dataclasses
 import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 import xxhash
 
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey
 
-ROOT = "warmfs-v1"
 LOCK = "lock"
 INFO = "info"
 SEAL_SIZE = 8
+OFFSET_SIZE = 8  # a fragment's file starts with its offset
 BINARY = getattr(os, "O_BINARY", 0)
+_SEGMENT = 2**20
+_MOST_IN_SEGMENT = 16
 
 # Whatever has another name is someone else's, and is neither counted nor removed.
+is_shard = re.compile(r"[0-9a-f]{2}").fullmatch
 is_file_key = re.compile(r"[0-9a-f]{32}").fullmatch
-is_block = re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+").fullmatch
 is_temporary = re.compile(r"[0-9a-f]{24}\.tmp").fullmatch
+_BLOCKS = re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+(?:-([0-9]+)|-(part))?")
+_INFO_MEMBERS = {field.name for field in dataclasses.fields(FileInfo)}
+
+
+class Format(NamedTuple):
+    """What differs between the versions."""
+
+    root: str
+    shards: int  # how many charges the ledger keeps; with more than one, each has a folder
+    is_entry: Callable[[str], object]  # whether a name in a file's folder is warmfs's, besides the info
+
+    def shard_of(self, key: str) -> int:
+        return int(key[:2], 16) % self.shards
+
+
+VERSION_1 = Format("warmfs-v1", 1, re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+").fullmatch)
+VERSION_2 = Format("warmfs-v2", 256, re.compile(r"[0-9a-f]{16}-.+").fullmatch)
+
+
+def segment_length(block_size: int) -> int:
+    """How many blocks share a file when they are stored together."""
+    return max(1, min(_SEGMENT // block_size, _MOST_IN_SEGMENT))
+
+
+def contents(name: str, size: int) -> tuple[int, int]:
+    """How many whole blocks an entry of `size` bytes holds, and how many bytes of the remote file."""
+    if not (match := _BLOCKS.fullmatch(name)):
+        return 0, 0
+    blocks = 0 if match[2] else int(match[1] or 1)
+    return blocks, max(size - (blocks * SEAL_SIZE or SEAL_SIZE + OFFSET_SIZE), 0)
 
 
 def _digest(size: int, *parts: object) -> bytes:
@@ -50,6 +84,10 @@ def block_seed(key: str, info: FileInfo, block_size: int) -> int:
     return int.from_bytes(_digest(8, key, info.version, info.size, block_size), "little") >> 2
 
 
+def fragment_seed(seed_of_block: int) -> int:
+    return seed_of_block | 1 << 63
+
+
 seal = xxhash.xxh3_64_digest  # of data and a seed: the bytes that follow the data in its file
 
 
@@ -63,5 +101,6 @@ def encode_info(label: str, info: FileInfo) -> bytes:
 
 
 def decode_info(record: bytes) -> tuple[str, FileInfo]:
+    """Members that a later release may have added are passed over."""
     fields = json.loads(record)
-    return fields.pop("label"), FileInfo(**fields)
+    return fields["label"], FileInfo(**{name: fields[name] for name in _INFO_MEMBERS & fields.keys()})

@@ -2,10 +2,11 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from warmfs.cache.disk import layout
+from warmfs.cache.disk.folder import Folder
 from warmfs.core.arithmetic import round_up
 
 _PAGE = 4096  # file systems hand out whole pages
@@ -19,7 +20,7 @@ def file_cost(size: int) -> int:
     return round_up(size, _PAGE) + _NAME
 
 
-TEMPORARY, BLOCK, INFO, FOLDER = range(4)  # of equally old items, the earlier kind goes first
+TEMPORARY, ENTRY, INFO, FOLDER, SHARD = range(5)  # of equally old items, the earlier kind goes first
 
 
 class Item(NamedTuple):
@@ -29,10 +30,16 @@ class Item(NamedTuple):
     kind: int
     path: str
     size: int
+    shard: int
 
     @property
     def cost(self) -> int:
-        return FOLDER_COST if self.kind == FOLDER else file_cost(self.size)
+        return FOLDER_COST if self.kind >= FOLDER else file_cost(self.size)
+
+    @property
+    def contents(self) -> tuple[int, int]:
+        """As `layout.contents`."""
+        return layout.contents(os.path.basename(self.path), self.size)
 
 
 def _listing(path: str) -> list[os.DirEntry[str]]:
@@ -43,7 +50,7 @@ def _listing(path: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _files(entries: list[os.DirEntry[str]], kind: int, is_ours: Callable[[str], object]) -> list[Item]:
+def _files(entries: list[os.DirEntry[str]], kind: int, is_ours: Callable[[str], object], shard: int) -> list[Item]:
     items = []
     for entry in entries:
         if is_ours(entry.name) and entry.is_file(follow_symlinks=False):
@@ -51,48 +58,55 @@ def _files(entries: list[os.DirEntry[str]], kind: int, is_ours: Callable[[str], 
                 status = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
-            items.append(Item(status.st_mtime_ns, kind, entry.path, status.st_size))
+            items.append(Item(status.st_mtime_ns, kind, entry.path, status.st_size, shard))
     return items
 
 
-def _keys(entries: list[os.DirEntry[str]]) -> list[str]:
-    return [each.name for each in entries if layout.is_file_key(each.name) and each.is_dir(follow_symlinks=False)]
+def _folders(entries: list[os.DirEntry[str]], is_ours: Callable[[str], object]) -> list[os.DirEntry[str]]:
+    return [each for each in entries if is_ours(each.name) and each.is_dir(follow_symlinks=False)]
 
 
-def file_keys(root: str) -> list[str]:
-    return _keys(_listing(root))
+def _shards(folder: Folder) -> list[tuple[int, str]]:
+    if folder.format.shards == 1:
+        return [(0, folder.root)]
+    return [(int(each.name, 16), each.path) for each in _folders(_listing(folder.root), layout.is_shard)]
 
 
-def scan_file(root: str, key: str) -> list[Item]:
-    """One file's blocks, then its info and its folder, which count as used when any of the blocks was."""
-    path = os.path.join(root, key)
-    entries = _listing(path)
-    blocks = _files(entries, BLOCK, layout.is_block)
-    infos = _files(entries, INFO, layout.INFO.__eq__)
+def file_keys(folder: Folder) -> list[str]:
+    return [each.name for _, path in _shards(folder) for each in _folders(_listing(path), layout.is_file_key)]
+
+
+def scan_file(folder: Folder, key: str) -> list[Item]:
+    """One file's entries, then its info and its folder, which count as used when any of the entries was."""
+    path, shard = folder.home(key), folder.format.shard_of(key)
+    listing = _listing(path)
+    entries = _files(listing, ENTRY, folder.format.is_entry, shard)
+    infos = _files(listing, INFO, layout.INFO.__eq__, shard)
     try:
-        used = max(blocks + infos).used if blocks or infos else os.stat(path).st_mtime_ns
+        used = max(entries + infos).used if entries or infos else os.stat(path).st_mtime_ns
     except FileNotFoundError:
         return []
-    return [*blocks, *(info._replace(used=used) for info in infos), Item(used, FOLDER, path, 0)]
+    return [*entries, *(info._replace(used=used) for info in infos), Item(used, FOLDER, path, 0, shard)]
 
 
-def scan(root: str) -> list[Item]:
+def scan(folder: Folder) -> list[Item]:
     """Everything. Temporaries come first, so one that is renamed meanwhile may be seen twice but is never missed."""
-    entries = _listing(root)
-    items = _files(entries, TEMPORARY, layout.is_temporary)
-    for key in _keys(entries):
-        items += scan_file(root, key)
+    items = []
+    for shard, path in _shards(folder):
+        listing = _listing(path)
+        found = _files(listing, TEMPORARY, layout.is_temporary, shard)
+        for each in _folders(listing, layout.is_file_key):
+            found += scan_file(folder, each.name)
+        items += found
+        if path != folder.root:
+            items.append(Item(max(found).used if found else 0, SHARD, path, 0, shard))
     return items
-
-
-def total_cost(items: Iterable[Item]) -> int:
-    return EMPTY_COST + sum(item.cost for item in items)
 
 
 def remove(item: Item) -> bool:
     """False if someone else was first, or if it is a folder that still holds something."""
     try:
-        (os.rmdir if item.kind == FOLDER else os.unlink)(item.path)
+        (os.rmdir if item.kind >= FOLDER else os.unlink)(item.path)
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
             raise

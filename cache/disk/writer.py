@@ -14,7 +14,7 @@ from warmfs.core.sync.locks import Mutex, StalledError
 from warmfs.core.sync.threads import pool
 
 MOST_PINNED = 32 * 2**20
-MOST_QUEUED = 4096  # of blocks, and of other writes
+MOST_QUEUED = 4096  # of loans, and of other writes
 CLOSING_SECONDS = 1.0
 
 

@@ -24,6 +24,11 @@ class Fetch(Task):
         """Gives it its blocks, once."""
         self.blocks, self._by_index = blocks, {pending.index: pending for pending in blocks}
 
+    def list_as_pending(self) -> None:
+        """Lets other readers wait for its blocks. Hold the lock."""
+        for pending in self.blocks:
+            self.file.pending_like(pending)[pending.index] = pending
+
     def is_needed(self) -> bool:
         return (not self.blocks[-1].done or bool(self.remaining())) and super().is_needed()
 

@@ -1,37 +1,49 @@
 """Chooses what to ask for when a file's size and version are not yet known."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 from warmfs.cache.fetch.link_estimator import Speed
-from warmfs.cache.spans import blocks_of, run_length
+from warmfs.cache.spans import blocks_of, fragment_of, run_length, widened
 
 _FOOTER = 2**16  # what readers of such formats ask for first
+_LONGEST = 4 * 2**20
 
 
 class FirstRequest(NamedTuple):
     block_size: int
-    blocks: range
-    guesses: int = 0  # how many of the last `blocks` nobody asked for
-    tail: int = 0  # bytes at the end of the file to ask for in place of `blocks`, if the store can send them
+    offset: int
+    end: int
+    first_guess: int = sys.maxsize  # the first block that nobody asked for
+    tail: int = 0  # bytes at the end of the file to ask for in place of the range, if the store can send them
 
 
-def for_range(offset: int, size: int, block_size: int, measure: Callable[[], Speed]) -> FirstRequest:
+def for_start(block_size: int) -> FirstRequest:
+    return FirstRequest(block_size, 0, block_size)
+
+
+def for_range(offset: int, size: int, block_size: int, smallest: int, measure: Callable[[], Speed]) -> FirstRequest:
+    """`smallest` is the size of a fragment, or 0 for whole blocks."""
     blocks = blocks_of(offset, offset + max(size, 1), block_size)
-    return FirstRequest(block_size, blocks[: _most_blocks(block_size, measure)] if len(blocks) > 1 else blocks)
+    blocks = blocks[: _most_blocks(block_size, measure) + (offset % block_size > 0)] if len(blocks) > 1 else blocks
+    start, end = blocks.start * block_size, blocks.stop * block_size
+    if smallest:
+        wanted = widened(offset, offset + size, smallest)
+        first, last = fragment_of(wanted, (start, start + block_size)), fragment_of(wanted, (end - block_size, end))
+        start, end = first[0] if first else start, last[1] if last else end
+    return FirstRequest(block_size, start, end)
 
 
 def for_scan(block_size: int, measure: Callable[[], Speed]) -> FirstRequest:
-    most = _most_blocks(block_size, measure)
-    return FirstRequest(block_size, range(most), guesses=most - 1)
+    return FirstRequest(block_size, 0, _most_blocks(block_size, measure) * block_size, first_guess=1)
 
 
 def for_footer(block_size: int) -> FirstRequest:
-    """A block more than the footer, since the bytes before the first whole block are of no use."""
-    return FirstRequest(block_size, range(1), tail=block_size + min(_FOOTER, block_size))
+    return FirstRequest(block_size, 0, block_size, tail=block_size + min(_FOOTER, block_size))
 
 
 def _most_blocks(block_size: int, measure: Callable[[], Speed]) -> int:
     """About what one connection brings before requests for the rest, sent on its reply, would have."""
     speed = measure()
-    return run_length(int(1.5 * speed.latency * speed.single) // block_size, block_size, 1)
+    return run_length(min(int(1.5 * speed.latency * speed.single), _LONGEST) // block_size, block_size, 1)

@@ -10,6 +10,11 @@ _LATENCY = 0.03
 _RATE = 50e6
 _SMALLEST_SAMPLE = 2**16  # a shorter body is over before it can be timed
 _SAMPLE_LIFE = 60.0  # seconds, so that a link that was once full is tried again
+_SUMMARY_LIFE = 1.0
+_RATE_TO_CARRY = 600e6  # about what one interpreter can decrypt; it is raised as more is seen
+_FEWEST_CONNECTIONS = 8
+_FIRST_CONNECTIONS = 16
+_REQUESTS_PER_CONNECTION = 8  # a TLS handshake costs as much as this many small requests
 _REQUESTS_PER_HEDGE = 10
 _MOST_SAVED_HEDGES = 10
 SHORTEST_HEDGE_DELAY = 0.05  # below this, a late reply is more likely our own scheduling
@@ -41,10 +46,15 @@ class LinkEstimator:
         self._latencies: deque[float] = deque(maxlen=48)
         self._rates: deque[float] = deque(maxlen=16)  # of one connection, however many ran at once
         self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
-        self._hedge_credit = 0
+        self._hedge_credit = self._replies = 0
+        self._summary: tuple[float, Speed] | None = None  # when it was made; its total is the best that was seen
+        self._widest = 1.0
 
     def replied(self, latency: float) -> None:
         self._latencies.append(latency)
+        self._replies += 1
+        if self._replies <= 4:
+            self._summary = None
         self._hedge_credit = min(self._hedge_credit + 1, _MOST_SAVED_HEDGES * _REQUESTS_PER_HEDGE)
 
     def transferred(self, size: int, seconds: float, size_of_all: int, now: float) -> None:
@@ -54,8 +64,25 @@ class LinkEstimator:
             self._rates.append(size / seconds)
             samples = self._by_concurrency.setdefault(round(math.log2(concurrency)), deque(maxlen=9))
             samples.append(_Sample(now, concurrency, concurrency * size / seconds))
+            self._summary = None
 
     def speed(self, connections: int, now: float) -> Speed:
+        seen = self._seen(now)
+        return seen if seen.saturated else seen._replace(total=seen.total * max(connections / self._widest, 1))
+
+    def width(self, request_size: int, now: float) -> int:
+        """How many connections keep the interpreter busy. More would cost handshakes and bring nothing."""
+        seen = self._seen(now)
+        needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (seen.latency / request_size + 1 / seen.single)
+        paid_for = _FIRST_CONNECTIONS + self._replies // _REQUESTS_PER_CONNECTION
+        return max(min(math.ceil(needed), paid_for), _FEWEST_CONNECTIONS)
+
+    def _seen(self, now: float) -> Speed:
+        if (summary := self._summary) is None or abs(now - summary[0]) > _SUMMARY_LIFE:
+            summary = self._summary = now, self._summarise(now)
+        return summary[1]
+
+    def _summarise(self, now: float) -> Speed:
         latency = median_low(self._latencies.copy() or [_LATENCY])
         levels = []  # (concurrency, joint rate), narrowest first
         for level, samples in sorted(self._by_concurrency.copy().items()):
@@ -66,10 +93,8 @@ class LinkEstimator:
         levels = levels or [(1, _RATE)]
         widest, best = levels[-1][0], max(total for _, total in levels)
         saturated = any(2.5 * concurrency <= widest and 1.5 * total > best for concurrency, total in levels)
-        total = best if saturated else max(best, best * connections / widest)
-        return Speed(
-            latency, max(total / concurrency for concurrency, total in levels), total, saturated, widest >= 2.5
-        )
+        self._widest = widest
+        return Speed(latency, max(total / concurrency for concurrency, total in levels), best, saturated, widest >= 2.5)
 
     def hedge_delay(self, awaited_bytes: int) -> float | None:
         """The silence after which a request is far later than recent ones. None if no hedge may be sent."""

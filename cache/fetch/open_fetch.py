@@ -111,7 +111,7 @@ class OpenFetch(RangeFetch):
         return self._retrying(self.lookup.context.copy().run, self.source.stat_request(self._queued_at))
 
     def _is_in_memory(self) -> bool:
-        return (file := self.table.latest(self.source.key)) is not None and bool(file.blocks)
+        return (file := self.table.latest(self.source.key)) is not None and bool(file.blocks or file.fragments)
 
     def _wait_for_other_opener(self) -> TaskSteps[None]:
         """By the time that it has left a record or let go, it has claimed the blocks that its request brings."""
@@ -124,17 +124,11 @@ class OpenFetch(RangeFetch):
         return None
 
     def _request_first_bytes(self, plan: FirstRequest) -> TaskSteps[None]:
-        size, blocks = plan.block_size, plan.blocks
-        body = yield from self._connect(-plan.tail or blocks.start * size, len(blocks) * size, None)
-        if plan.tail and not body.whole and body.end is not None and body.end == body.info.size:
-            while unaligned := -body.position % size:  # only whole blocks are cached
-                if not (yield from self._receive(body, memoryview(bytearray(unaligned)))):
-                    break
-            blocks = blocks_of(body.position, body.end, size)
-        else:
-            self._first_guess = blocks.stop - plan.guesses
+        size = plan.block_size
+        body = yield from self._connect(-plan.tail or plan.offset, plan.end - plan.offset, None)
+        self._first_guess = plan.first_guess
         was_duplicate = self.is_duplicate
-        if not self.table.mutex.run(self._publish, body, size, blocks):
+        if not self.table.mutex.run(self._publish, body, size):
             return
         if was_duplicate:
             self.services.hedger.watch(self)
@@ -145,11 +139,9 @@ class OpenFetch(RangeFetch):
         # Blocks that nobody waits for yet are not worth going over the budget for.
         memory = self.table.memory
         if self.blocks and (memory.arriving + size <= max(memory.max_bytes, _ALWAYS_ROOM) or self.is_awaited()):
-            yield from self._receive_blocks(
-                body, self.blocks[-1].index * size + self.file.size_of(self.blocks[-1].index)
-            )
+            yield from self._receive_blocks(body, self._bounds_of(self.blocks[-1])[1])
 
-    def _publish(self, body: Body, block_size: int, blocks: range) -> bool:
+    def _publish(self, body: Body, block_size: int) -> bool:
         """Lists the file and the blocks of the reply, and finishes the lookup. False if a duplicate was first."""
         lookup, table, key = self.lookup, self.table, self.source.key
         if lookup.done:
@@ -162,15 +154,23 @@ class OpenFetch(RangeFetch):
         self.is_duplicate = False  # these blocks are its own
         self.token = CancelToken()  # and their fetch outlives the open
         self.tokens = [self.token]
-        if body.whole or body.info.size is None:
-            self._pause_download(body)
-        else:
-            indexes = range(blocks.start, min(blocks.stop, file.block_count))
-            self.assign([PendingBlock(self, at) for at in indexes if at not in file.blocks and at not in file.pending])
-            for pending in self.blocks:
-                file.pending[pending.index] = pending
+        if not body.whole and body.info.size is not None:
+            self.assign(self._missing_blocks(body.position, body.end or 0))
+            self.list_as_pending()
+        elif body.whole or body.position % block_size == (body.end or 0) % block_size == 0:
+            self._pause_download(body)  # but never a fragment, whose end would pass for the file's
         lookup.finish(body.info)
         return True
+
+    def _missing_blocks(self, offset: int, end: int) -> list[PendingBlock]:
+        file, blocks = self.file, []
+        for index in blocks_of(offset, end, file.block_size):
+            first, last = file.bounds_of(index)
+            span = (max(first, offset), min(last, end)) if offset > first or end < last else None
+            has_fragment = index in file.fragments or index in file.pending_fragments
+            if not (index in file.blocks or index in file.pending or (span and has_fragment)):
+                blocks.append(PendingBlock(self, index, span))
+        return blocks
 
     def _take_unlock(self) -> Unlock | None:
         unlock, self._unlock = self._unlock, None

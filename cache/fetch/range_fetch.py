@@ -6,12 +6,12 @@ import sys
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.fetch.store_fetch import StoreFetch
-from warmfs.cache.memory.blocks import DEMANDED, GUESSED, Block, CachedFile
+from warmfs.cache.memory.blocks import DEMANDED, GUESSED, Block, CachedFile, PendingBlock
 from warmfs.cache.memory.loan import BlockLoan
 from warmfs.cache.memory.receive_buffer import ReceiveBuffer
+from warmfs.cache.spans import Span
 from warmfs.cache.task import CancelToken, TaskSteps
 from warmfs.cache.tier import NO_TIER_FILE
-from warmfs.core.arithmetic import ceil_div
 from warmfs.core.source import Body, Reason, Source
 
 FIRST_POLL, LONGEST_POLL = 0.002, 0.016  # seconds between looks for what another user of the tier is fetching
@@ -99,17 +99,28 @@ class RangeFetch(StoreFetch):
     def _load(self, index: int) -> bool:
         tier, mutex = self.file.tier, self.table.mutex
         if not tier.has(index):
-            return False
+            return self._by_index[index].span is not None and self._load_fragment(index)
         (block,) = mutex.run(self.table.memory.reserve, self, self.file, index)
         block.state = GUESSED
         loaded = tier.readinto(index, block.view())
         mutex.run(self._deliver, [block] if loaded else [], True)
         return loaded
 
+    def _load_fragment(self, index: int) -> bool:
+        if (found := self.file.tier.fragment(index)) is None:
+            return False
+        start, data = found
+        (block,) = self.table.mutex.run(self.table.memory.reserve_fragment, self, self.file, (start, start + len(data)))
+        block.view()[:], block.state = data, GUESSED
+        self.table.mutex.run(self._deliver, [block], True)
+        return True
+
+    def _bounds_of(self, pending: PendingBlock) -> Span:
+        return pending.span or self.file.bounds_of(pending.index)
+
     def _download(self, blocks: range) -> TaskSteps[None]:
         file = self.file
-        assert file.size is not None
-        offset, end = blocks.start * file.block_size, min(blocks.stop * file.block_size, file.size)
+        offset, end = self._bounds_of(self._by_index[blocks[0]])[0], self._bounds_of(self._by_index[blocks[-1]])[1]
         # Without a size that was learned since, the body would take an early end for the file's.
         known = file.info if file.info.size is not None else dataclasses.replace(file.info, size=file.size)
         self.awaited_bytes = 0
@@ -120,14 +131,18 @@ class RangeFetch(StoreFetch):
             yield from self._receive_blocks(body, end)
 
     def _receive_blocks(self, body: Body, end: int) -> TaskSteps[None]:
-        file, mutex, size = self.file, self.table.mutex, end - body.position
-        while body.position < end:
-            index, stop = body.position // file.block_size, ceil_div(end, file.block_size)
+        file, mutex, memory, size = self.file, self.table.mutex, self.table.memory, end - body.position
+        while (position := body.position) < end:
+            index, stop = position // file.block_size, end // file.block_size
+            first, last = file.bounds_of(index)
             if index >= self._first_guess:
                 body.reason = "guess"
             else:
                 stop = min(stop, self._first_guess)
-            buffer = ReceiveBuffer(mutex.run(self.table.memory.reserve, self, file, index, stop - index))
+            if position > first or end < last:
+                buffer = ReceiveBuffer(mutex.run(memory.reserve_fragment, self, file, (position, min(end, last))))
+            else:
+                buffer = ReceiveBuffer(mutex.run(memory.reserve, self, file, index, max(stop - index, 1)))
             self.awaited_bytes = buffer.size
             while view := buffer.free:
                 if not (count := (yield from self._receive(body, view))):
@@ -144,9 +159,13 @@ class RangeFetch(StoreFetch):
         file, tier = self.file, self.file.tier
         for block in blocks:
             block.state = state
-            if file.checksums is not None and not file.agrees_with(block.index, block.view()):
+            if (
+                file.checksums is not None
+                and block.home is file.blocks
+                and not file.agrees_with(block.index, block.view())
+            ):
                 raise self.source.changed()
-            if tier is not NO_TIER_FILE:
-                if tier is self._tier:
-                    self._claimed.discard(block.index)
-                tier.save(BlockLoan(self.table, block))
+        if tier is not NO_TIER_FILE:
+            if tier is self._tier:
+                self._claimed.difference_update(block.index for block in blocks)
+            tier.save(BlockLoan(self.table, blocks))

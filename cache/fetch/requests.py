@@ -1,9 +1,8 @@
 """Turns wanted blocks into fetches, and failures into errors."""
 
 import copy
-import functools
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 from warmfs.cache.fetch.fetch import Fetch
 from warmfs.cache.fetch.range_fetch import RangeFetch
@@ -12,6 +11,7 @@ from warmfs.cache.fetch.sequential_download import SequentialDownload
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.fetch.store_fetch import StoreFetch
 from warmfs.cache.memory.blocks import CachedFile, PendingBlock
+from warmfs.cache.spans import Span, fragment_of
 from warmfs.cache.task import CancelToken, ReadSteps, Task, TaskResult
 from warmfs.core.errors import Error, UnavailableError
 from warmfs.core.source import Reason, Source
@@ -21,42 +21,58 @@ T = TypeVar("T")
 _LONG_WAIT = 2.0
 
 
+class Wish(NamedTuple):
+    """How some blocks are to be fetched."""
+
+    needed: Span  # a fragment that holds its block's part of this will do
+    wanted: Span | None  # what to fetch, if the blocks at its ends may be fragments
+    run_length: int  # the most blocks in one request
+    width: int | None = None  # a guess waits while its host has this many under way
+
+
 def request_blocks(
     services: FetchServices,
     file: CachedFile,
     source: Source,
     blocks: range,
-    run_length: int,
+    wish: Wish,
     reason: Reason,
     token: CancelToken,
 ) -> None:
-    """Starts the blocks that are neither cached nor pending, at most `run_length` to a request. Hold the lock."""
-    new_fetch: Callable[[], Fetch] = functools.partial(RangeFetch, services, source, token, reason, file)
-    if reason == "guess" and not services.scheduler.slots.has_room_for_guess(file.key.host):
+    """Starts the blocks that are neither cached nor pending. Hold the lock."""
+    scheduler, is_sequential = services.scheduler, file.sequential or file.size is None
+    if reason == "guess" and (is_sequential or not scheduler.slots.has_room_for_guess(file.key.host)):
         return
-    if file.sequential or file.size is None:
-        if reason == "guess":
-            return
-        new_fetch = functools.partial(SequentialDownload, services, source, token, file)
-    run: list[int] = []
+    run: list[tuple[int, Span | None]] = []
+    last, has_fragments = blocks[-1] if blocks else 0, bool(file.fragments or file.pending_fragments)
+    wanted = None if is_sequential or file.checksums is not None else wish.wanted
     for index in blocks:
-        pending = file.pending.get(index)
-        if missing := pending is None and index not in file.blocks:
-            run.append(index)
-        elif pending and pending.task and reason == "demand":
-            join(services.scheduler, pending.task, token)
-        if run and (not missing or len(run) == run_length or index == blocks[-1]):
-            start(services.scheduler, new_fetch(), run)
+        if has_fragments:
+            found = file.cached(index, wish.needed) or file.on_its_way(index, wish.needed)
+        else:
+            found = file.blocks.get(index) or file.pending.get(index)
+        if found is None:
+            is_first_miss = not has_fragments or not (index in file.fragments or index in file.pending_fragments)
+            run.append((index, fragment_of(wanted, file.bounds_of(index)) if wanted and is_first_miss else None))
+        elif reason == "demand" and isinstance(found, PendingBlock) and found.task:
+            join(scheduler, found.task, token)
+        if run and (found or len(run) == wish.run_length or index == last):
+            fetch: Fetch
+            if is_sequential:
+                fetch = SequentialDownload(services, source, token, file)
+            else:
+                fetch = RangeFetch(services, source, token, reason, file)
+            fetch.width = wish.width
+            start(scheduler, fetch, run)
             run = []
 
 
-def start(scheduler: Scheduler, fetch: Fetch, indexes: range | list[int]) -> None:
-    """Gives a new fetch its blocks. Hold the lock."""
-    fetch.assign([PendingBlock(fetch, index) for index in indexes])
+def start(scheduler: Scheduler, fetch: Fetch, blocks: Iterable[tuple[int, Span | None]]) -> None:
+    """Gives a new fetch its blocks, each as an index and perhaps a fragment's span. Hold the lock."""
+    fetch.assign([PendingBlock(fetch, index, span) for index, span in blocks])
     # In this order, an interruption cannot leave others waiting for a fetch that was never queued.
     scheduler.submit(fetch)
-    for pending in fetch.blocks:
-        fetch.file.pending[pending.index] = pending
+    fetch.list_as_pending()
 
 
 def join(scheduler: Scheduler, task: Task, token: CancelToken) -> None:

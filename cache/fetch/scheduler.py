@@ -46,7 +46,7 @@ class Scheduler:
 
     def _slot_claim(self, task: Task, steps: TaskSteps[None], exempt: bool) -> SlotClaim:
         """A claim that goes on with the task when it is granted."""
-        claim = task.slot_claim = SlotClaim(task.host, is_guess=task.is_guess, exempt=exempt)
+        claim = task.slot_claim = SlotClaim(task.host, is_guess=task.is_guess, exempt=exempt, width=task.width)
         job = functools.partial(self._run, task, steps, claim, FirstWins())
         claim.on_done(functools.partial(self.executor.submit, job))
         return claim

@@ -7,6 +7,7 @@ from warmfs.cache.fetch.link_estimator import LinkEstimator
 from warmfs.cache.fetch.paused_downloads import PausedDownloads
 from warmfs.cache.fetch.scheduler import Scheduler
 from warmfs.cache.memory.table import BlockTable
+from warmfs.cache.spans import LONGEST_RUN
 from warmfs.core.process import forking
 from warmfs.core.source import FileKey
 
@@ -25,6 +26,10 @@ class FetchServices:
     def after_fork(self) -> None:
         self.hedger = Hedger(self.table.mutex, self.scheduler)
         self.paused = PausedDownloads(self.scheduler.executor)
+
+    def width(self, key: FileKey, request_size: int = LONGEST_RUN) -> int:
+        """How many requests of one size to have under way. It needs no lock."""
+        return min(self.link(key).width(request_size, self.now()), self.scheduler.width)
 
     def link(self, key: FileKey) -> LinkEstimator:
         """It needs no lock."""

@@ -1,10 +1,10 @@
-"""Blocks, and the files that they belong to."""
+"""Blocks, fragments of blocks, and the files that they belong to."""
 
 import mmap
 import zlib
 
 from warmfs.cache.memory.buffers import Buffer
-from warmfs.cache.spans import blocks_of
+from warmfs.cache.spans import Span, blocks_of
 from warmfs.cache.task import Task, TaskResult
 from warmfs.cache.tier import NO_TIER_FILE
 from warmfs.core.arithmetic import ceil_div
@@ -23,7 +23,8 @@ SPENT = 3  # read once, by a scan that has moved on
 class CachedFile:
     """The blocks of one version of one file. Other versions are other objects, so their bytes cannot mix.
 
-    `blocks` and `pending` change under the engine's lock, and `blocks` may be read without it.
+    Its tables are by block index. They change under the engine's lock, and may be read without it. A block that is
+    not cached may have one fragment.
     """
 
     __slots__ = (
@@ -34,9 +35,11 @@ class CachedFile:
         "checksums",
         "download",
         "downloaded_to",
+        "fragments",
         "info",
         "key",
         "pending",
+        "pending_fragments",
         "private",
         "scanned_to",
         "sequential",
@@ -54,7 +57,9 @@ class CachedFile:
         if info.size is not None:
             self.set_size(info.size)
         self.blocks: dict[int, Block] = {}
+        self.fragments: dict[int, Block] = {}
         self.pending: dict[int, PendingBlock] = {}
+        self.pending_fragments: dict[int, PendingBlock] = {}
         # By block, where nothing else could show that a block which is fetched again has changed.
         self.checksums: dict[int, int] | None = {} if info.version is None and info.validator is None else None
         self.tier = NO_TIER_FILE
@@ -74,6 +79,42 @@ class CachedFile:
         """A block's length, or the most that it can be if the file's size is not known."""
         return self.block_size if self.size is None else min(self.block_size, self.size - index * self.block_size)
 
+    def bounds_of(self, index: int) -> Span:
+        return (start := index * self.block_size), start + self.size_of(index)
+
+    def cached(self, index: int, span: Span) -> "Block | None":
+        """The block, or a fragment that has all of its bytes that lie in `span`."""
+        if (block := self.blocks.get(index)) is None and (block := self.fragments.get(index)):
+            return block if self.covers((block.start, block.end), index, span) else None
+        return block
+
+    def on_its_way(self, index: int, span: Span) -> "PendingBlock | None":
+        """As `cached`, for what is being fetched."""
+        fragment = self.pending_fragments.get(index)
+        if fragment and fragment.span and self.covers(fragment.span, index, span):
+            return fragment
+        return self.pending.get(index)
+
+    def covers(self, fragment: Span, index: int, span: Span) -> bool:
+        start, end = self.bounds_of(index)
+        return fragment[0] <= max(span[0], start) and min(span[1], end) <= fragment[1]
+
+    def all_cached(self, offset: int, end: int) -> "list[Block] | None":
+        """What holds a range, if all of it is in memory."""
+        blocks = []
+        for index in blocks_of(offset, end, self.block_size):
+            if (block := self.blocks.get(index) or self.cached(index, (offset, end))) is None:
+                return None
+            blocks.append(block)
+        return blocks
+
+    def pending_like(self, pending: "PendingBlock") -> "dict[int, PendingBlock]":
+        """The table that lists `pending`."""
+        return self.pending if pending.span is None else self.pending_fragments
+
+    def in_memory(self) -> "list[Block]":
+        return [*self.blocks.values(), *self.fragments.values()]
+
     def agrees_with(self, index: int, data: memoryview) -> bool:
         """False if other bytes have been seen for this block."""
         if self.checksums is None:
@@ -83,17 +124,13 @@ class CachedFile:
 
     def peek(self, offset: int, size: int) -> bytes | None:
         """A range, if all of it is in memory."""
-        blocks = []
-        for index in blocks_of(offset, offset + size, self.block_size):
-            if (block := self.blocks.get(index)) is None:
-                return None
-            blocks.append(block)
-        data = copy_if_cached(blocks, offset, offset + size)
+        blocks = self.all_cached(offset, offset + size)
+        data = None if blocks is None else copy_if_cached(blocks, offset, offset + size)
         return data if data is not None and len(data) == size else None
 
 
 class Block:
-    """File offset `n` is `data[n + shift]`, for `n` below `end`.
+    """A block, or with `start` a fragment of one. File offset `n` is `data[n + shift]`, from `start` up to `end`.
 
     Its buffer is reused once it is neither cached nor leased. So hold a lease while using `data`, or else copy the
     bytes and keep them only if `cached` is still true afterwards. A block is cached at most once.
@@ -106,24 +143,33 @@ class Block:
         "data",
         "end",
         "file",
+        "home",
         "index",
         "leases",
         "serial",
         "shift",
         "size",
+        "start",
         "state",
         "used_at",
     )
 
-    def __init__(self, file: CachedFile, index: int, size: int, memory: Buffer | bytes) -> None:
-        offset = index * file.block_size
+    def __init__(
+        self, file: CachedFile, index: int, size: int, memory: Buffer | bytes, start: int | None = None
+    ) -> None:
         self.file = file
+        self.home = file.blocks if start is None else file.fragments  # the table that lists it while it is cached
         self.index = index
         self.size = size
-        self.end = offset + size
-        self.buffer = None if isinstance(memory, bytes) else memory
-        self.data: bytes | mmap.mmap = memory if isinstance(memory, bytes) else memory.slab.data
-        self.shift = (self.buffer.start if self.buffer else 0) - offset
+        self.start = start = index * file.block_size if start is None else start
+        self.end = start + size
+        self.buffer: Buffer | None
+        self.data: bytes | mmap.mmap
+        if isinstance(memory, bytes):
+            self.buffer, self.data, self.shift = None, memory, -start
+        else:
+            slab, position = self.buffer = memory
+            self.data, self.shift = slab.data, position * slab.capacity - start
         self.state = READ
         self.cached = False
         self.leases = 0
@@ -132,7 +178,10 @@ class Block:
 
     def view(self, offset: int = 0, end: int = LARGEST_FILE) -> memoryview:
         """The part of the file range that lies in this block."""
-        return memoryview(self.data)[max(offset, self.end - self.size) + self.shift : min(end, self.end) + self.shift]
+        return memoryview(self.data)[
+            (offset if offset > self.start else self.start) + self.shift : (end if end < self.end else self.end)
+            + self.shift
+        ]
 
 
 def copy_if_cached(blocks: list[Block], offset: int, end: int) -> bytes | None:
@@ -145,11 +194,14 @@ def copy_if_cached(blocks: list[Block], offset: int, end: int) -> bytes | None:
 
 
 class PendingBlock(TaskResult[Block]):
-    """A block that is being fetched. Each of its `waiters` gets a lease on it when it arrives."""
+    """A block that is being fetched, or with `span` a fragment. Each of its `waiters` gets a lease on what arrives.
 
-    __slots__ = ("index", "waiters")
+    In place of a fragment, a lower tier may give the block or another fragment of it.
+    """
 
-    def __init__(self, task: Task, index: int) -> None:
+    __slots__ = ("index", "span", "waiters")
+
+    def __init__(self, task: Task, index: int, span: Span | None = None) -> None:
         super().__init__(task)
-        self.index = index
+        self.index, self.span = index, span
         self.waiters: list[object] = []

@@ -1,4 +1,4 @@
-"""Lending a block to a lower tier, which copies it in the background."""
+"""Lending blocks to a lower tier, which copies them in the background."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,13 @@ from warmfs.cache.memory.table import BlockTable
 
 
 class BlockLoan:
-    """The `Loan` of a block. Any thread may call it, without the engine's lock."""
+    """The `Loan` of blocks that adjoin in memory. Any thread may call it, without the engine's lock."""
 
-    __slots__ = ("_block", "_table", "index", "size")
+    __slots__ = ("_blocks", "_table", "offset", "size")
 
-    def __init__(self, table: BlockTable, block: Block) -> None:
-        self._table, self._block = table, block
-        self.index, self.size = block.index, block.size
+    def __init__(self, table: BlockTable, blocks: list[Block]) -> None:
+        self._table, self._blocks = table, blocks
+        self.offset, self.size = blocks[0].start, blocks[-1].end - blocks[0].start
 
     def pin(self) -> None:
         self._table.mutex.run(self._lease, self)
@@ -25,11 +25,13 @@ class BlockLoan:
         reading = object()  # a lease of its own, since another thread may unpin meanwhile
         try:
             if self._table.mutex.run(self._lease, reading):
-                action(self._block.view())
+                start = self.offset + self._blocks[0].shift
+                action(memoryview(self._blocks[0].data)[start : start + self.size])
         finally:
             self._table.mutex.post(self._table.memory.release, reading)
 
     def _lease(self, holder: object) -> bool:
-        if intact := self._block.cached or self._block.leases > 0:
-            self._table.memory.lease(holder, self._block)
+        if intact := all(block.cached or block.leases > 0 for block in self._blocks):
+            for block in self._blocks:
+                self._table.memory.lease(holder, block)
         return intact

@@ -8,7 +8,7 @@ class ReceiveBuffer:
 
     def __init__(self, blocks: list[Block]) -> None:
         first = blocks[0]
-        start = first.end - first.size + first.shift
+        start = first.start + first.shift
         self.size = first.size * len(blocks)
         self._blocks = blocks
         self._view = memoryview(first.data)[start : start + self.size]

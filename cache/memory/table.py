@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from warmfs.cache.memory.blocks import Block, CachedFile, PendingBlock
 from warmfs.cache.memory.tier import MemoryTier
+from warmfs.cache.spans import SMALLEST_FRAGMENT
 from warmfs.cache.tier import NO_TIER, NO_TIER_FILE
 from warmfs.core.file_info import FileInfo
 from warmfs.core.process import forking
@@ -23,6 +24,7 @@ class BlockTable:
         self.mutex = Mutex(memory.recount)
         self.tier = NO_TIER
         self.cache_enabled = True  # False while the cache is off: each handle then has a file of its own
+        self.smallest_fragment = SMALLEST_FRAGMENT
         self._latest: weakref.WeakValueDictionary[FileKey, CachedFile] = weakref.WeakValueDictionary()
         self._all: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
         forking.watch(self)
@@ -30,7 +32,7 @@ class BlockTable:
     def after_fork(self) -> None:
         self.memory.after_fork()
         for file in self.files():
-            file.pending, file.download = {}, None
+            file.pending, file.pending_fragments, file.download = {}, {}, None
 
     def latest(self, key: FileKey) -> CachedFile | None:
         """The version that later opens share. It needs no lock."""
@@ -69,8 +71,8 @@ class BlockTable:
         """Frees its blocks, and keeps fetches under way from caching theirs. Its handles go on with it alone."""
         if self._latest.get(file.key) is file:
             del self._latest[file.key]
-        file.tier, file.pending = NO_TIER_FILE, {}
-        for block in list(file.blocks.values()):
+        file.tier, file.pending, file.pending_fragments = NO_TIER_FILE, {}, {}
+        for block in file.in_memory():
             self.memory.remove(block)
 
     def drop_matching(self, matches: Callable[[FileKey], bool]) -> None:
@@ -96,6 +98,7 @@ class BlockTable:
 
     def _withdraw(self, file: CachedFile, pending: PendingBlock) -> bool:
         """False if the file was dropped since the block was asked for."""
-        if listed := file.pending.get(pending.index) is pending:
-            del file.pending[pending.index]
+        table = file.pending_like(pending)
+        if listed := table.get(pending.index) is pending:
+            del table[pending.index]
         return listed

@@ -7,6 +7,7 @@ from collections import OrderedDict
 
 from warmfs.cache.memory.blocks import SPENT, Block, CachedFile
 from warmfs.cache.memory.buffers import Buffer, BufferPool, capacity_for, group_length
+from warmfs.cache.spans import Span
 from warmfs.core.process import address_space
 
 _BLOCK_OVERHEAD = 512  # about what a block's own objects take
@@ -25,7 +26,7 @@ def cost_of_one_block(block_size: int) -> int:
 
 
 class MemoryTier:
-    """The engine's lock guards it, and every file's `blocks`. A hit takes no lock: it sets the block's `used_at` to
+    """The engine's lock guards it, and every file's tables. A hit takes no lock: it sets the block's `used_at` to
     `tick()`, and adds to `hits`.
 
     Invariants:
@@ -64,10 +65,11 @@ class MemoryTier:
         self._cached = {serial: block for serial, block in self._cached.items() if block.cached}
         blocks = self.blocks()
         for block in blocks:
-            block.file.blocks[block.index] = block
+            block.home[block.index] = block
         self.size = sum(block.size for block in blocks)
         self._buffer_bytes = sum(capacity_for(block.size) for block in blocks)
         self._overhead = _BLOCK_OVERHEAD * len(blocks) + _FILE_OVERHEAD * len({block.file for block in blocks})
+        self._peak_overhead = max(self._peak_overhead, self._overhead)
         self._arriving &= {block for leased in self._leases.values() for block in leased if not block.serial}
         self.arriving = sum(block.size for block in self._arriving)
         self._sort_by_age()
@@ -78,29 +80,27 @@ class MemoryTier:
 
     def resize(self, max_bytes: int) -> None:
         self.max_bytes = self._configured_bytes = max_bytes
-        self._peak_overhead = min(self._peak_overhead, max_bytes // 4)
+        self._peak_overhead = max(min(self._peak_overhead, max_bytes // 4), self._overhead)
         self.make_room()
         self._pool.release_idle()
 
     def reserve(self, holder: object, file: CachedFile, index: int, most: int = 1) -> list[Block]:
         """Empty blocks from `index` on, leased to `holder`: at least one, and up to `most` that adjoin in memory."""
-        if self.max_bytes < self._configured_bytes and not address_space.is_below(_ADDRESS_SPACE_TO_GROW):
-            self.max_bytes = min(self.max_bytes + _SMALLEST_SHRUNK, self._configured_bytes)
         size = file.size_of(index)
         whole = size == file.block_size
         if not whole or file.size is None or self.arriving > self.max_bytes // 2:
             most = 1
         else:
-            most = min(most, group_length(size), file.size // size - index)
-        for _ in range(self._pool.shortfall(size) if self._disposable else 0):
-            self._evict_spent(self._disposable)
-        self.make_room(most * size)
-        blocks = [Block(file, index + at, size, buffer) for at, buffer in enumerate(self._take(size, most, whole))]
-        for block in blocks:
-            self.lease(holder, block)
-            self._arriving.add(block)
-            self.arriving += size
-        return blocks
+            group = group_length(size)
+            most = min(most, group - index % group, file.size // size - index)
+        buffers = self._take(size, most, whole)
+        return self._hand_out(holder, [Block(file, at, size, buffer) for at, buffer in enumerate(buffers, index)])
+
+    def reserve_fragment(self, holder: object, file: CachedFile, span: Span) -> list[Block]:
+        """As `reserve`, for one fragment."""
+        start, end = span
+        (buffer,) = self._take(end - start, 1, False)
+        return self._hand_out(holder, [Block(file, start // file.block_size, end - start, buffer, start)])
 
     def lease(self, holder: object, block: Block) -> None:
         """The block must be cached, or leased already."""
@@ -118,28 +118,29 @@ class MemoryTier:
     def put(self, block: Block) -> None:
         """Caches a block that has arrived, unless its place is taken. Call `make_room` afterwards."""
         self._stop_arriving(block)
-        file = block.file
-        if block.serial or block.index in file.blocks:
+        file, index = block.file, block.index
+        if block.serial or index in file.blocks or index in block.home:
             return
-        block.serial = block.used_at = self.tick()
+        if fragment := file.fragments.get(index):
+            self.remove(fragment)
+        block.serial = block.used_at = serial = self.tick()
         block.cached = True
-        self._cached[block.serial] = block
+        self._cached[serial] = block
         self._charge(block, 1)
-        file.blocks[block.index] = block
-        heapq.heappush(self._by_age, (block.used_at, block.serial))
+        block.home[index] = block
+        heapq.heappush(self._by_age, (serial, serial))
 
     def remove(self, block: Block) -> None:
-        file = block.file
         if not block.cached:
             return
-        file.blocks.pop(block.index, None)
+        block.home.pop(block.index, None)
         block.cached = False
         del self._cached[block.serial]
         self._charge(block, -1)
         self._spent.pop(block, None)
         self._disposable.pop(block, None)
         self._recycle(block)
-        if len(self._by_age) > 2 * len(self._cached) + 64:
+        if len(self._by_age) > 2 * len(self._cached) + 1024:
             self._sort_by_age()
 
     def spend(self, block: Block, *, dispose: bool) -> None:
@@ -155,12 +156,26 @@ class MemoryTier:
 
     def make_room(self, size: int = 0) -> None:
         room = self.max_bytes - self.arriving - self.set_aside - size
+        if self._buffer_bytes + self._peak_overhead <= room and self._overhead <= _FORGIVEN_OVERHEAD:
+            return  # as on most calls; the cost is at most that sum
         most_overhead = math.inf if self._payload_only else max(_FORGIVEN_OVERHEAD, self.max_bytes // 4)
         while self._cached and (self._cost() > room or self._overhead > most_overhead):
             if not (self._evict_spent(self._disposable) or self._evict_spent(self._spent)):
                 self._evict(self._least_recently_used())
 
+    def _hand_out(self, holder: object, blocks: list[Block]) -> list[Block]:
+        for block in blocks:
+            self.lease(holder, block)
+            self._arriving.add(block)
+            self.arriving += block.size
+        return blocks
+
     def _take(self, size: int, most: int, whole: bool) -> list[Buffer]:
+        if self.max_bytes < self._configured_bytes and not address_space.is_below(_ADDRESS_SPACE_TO_GROW):
+            self.max_bytes = min(self.max_bytes + _SMALLEST_SHRUNK, self._configured_bytes)
+        for _ in range(self._pool.shortfall(size) if self._disposable else 0):
+            self._evict_spent(self._disposable)
+        self.make_room(most * size)
         if not self._pool.has_free(size) and address_space.is_below(_ADDRESS_SPACE_TO_LEAVE):
             self._shrink(self._cost() * 7 // 8)
         try:
@@ -219,8 +234,11 @@ class MemoryTier:
         """Call it while the block is not among its file's."""
         self.size += sign * block.size
         self._buffer_bytes += sign * capacity_for(block.size)
-        self._overhead += sign * (_BLOCK_OVERHEAD + (0 if block.file.blocks else _FILE_OVERHEAD))
-        self._peak_overhead = max(self._peak_overhead, self._overhead)
+        self._overhead += sign * (
+            _BLOCK_OVERHEAD + (0 if block.file.blocks or block.file.fragments else _FILE_OVERHEAD)
+        )
+        if self._overhead > self._peak_overhead:
+            self._peak_overhead = self._overhead
 
     def _cost(self) -> int:
         if self._payload_only:

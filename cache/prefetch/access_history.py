@@ -3,6 +3,7 @@
 import weakref
 
 from warmfs.cache.memory.blocks import Block, CachedFile
+from warmfs.cache.prefetch.fragment_policy import FragmentPolicy
 from warmfs.cache.prefetch.whole_file_policy import PrefetchBudget, WholeFilePolicy
 from warmfs.core.process import forking
 
@@ -22,6 +23,15 @@ class AccessHistory:
     def after_fork(self) -> None:
         self.long_reads: set[object] = set()  # of several blocks, under way
         self._policies: weakref.WeakKeyDictionary[CachedFile, WholeFilePolicy] = weakref.WeakKeyDictionary()
+        self._fragment_policies: weakref.WeakKeyDictionary[CachedFile, FragmentPolicy] = weakref.WeakKeyDictionary()
+
+    def allows_fragment(self, file: CachedFile, is_second_miss: bool) -> bool:
+        """Takes a scattered miss, and says whether it may fetch less than whole blocks. It needs no lock."""
+        if is_second_miss:
+            self._fragment_policies.setdefault(file, FragmentPolicy()).missed_again()
+            return True  # in its other blocks
+        policy = self._fragment_policies.get(file)
+        return policy is None or policy.allows_fragment()
 
     def policy(self, file: CachedFile) -> WholeFilePolicy:
         return self._policies.get(file) or self._policies.setdefault(file, WholeFilePolicy(self.budget))

@@ -14,6 +14,6 @@ class Hints(Protocol):
         """Takes a read that missed, or was the first in a block, before its bytes have arrived.
 
         None if the format does not explain the read, which leaves it to the general policies. Otherwise the
-        `(offset, size)` ranges that are now worth fetching, most urgent first and none of them given before, such
-        that at most `limit` advised bytes lie ahead of the reader.
+        `(offset, size)` ranges that are now worth fetching, most urgent first, such that at most `limit` advised
+        bytes lie ahead of the reader. Bytes are given again only as part of a wider range in the same block.
         """

@@ -11,11 +11,15 @@ from warmfs.cache.prefetch.parquet.hints import ParquetHints
 from warmfs.cache.prefetch.streams import Stream, Streams
 from warmfs.cache.prefetch.strides import Strides
 from warmfs.cache.prefetch.whole_file_prefetcher import WholeFilePrefetcher
-from warmfs.cache.spans import LONGEST_RUN, blocks_of, longest_run, run_length
+from warmfs.cache.spans import Span, blocks_of, longest_run, run_length, run_unit, widened
 from warmfs.cache.task import CancelToken
-from warmfs.core.arithmetic import ceil_div
+from warmfs.core.arithmetic import ceil_div, round_up
+from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.source import Source
 from warmfs.core.sync.locks import Mutex
+
+_ALL = (0, LARGEST_FILE)
+_LONG_SCAN = 4 * 2**20
 
 
 class Readahead:
@@ -58,7 +62,31 @@ class Readahead:
 
     def window_limit(self) -> int:
         """The most blocks that this handle may have on their way."""
-        return min(self.share(), self._services.scheduler.width * longest_run(self._file.block_size))
+        return min(self.share(), (self._services.width(self._file.key) + 2) * longest_run(self._file.block_size))
+
+    def worth_fetching(self, run_start: int, offset: int, end: int) -> Span | None:
+        """What to fetch for a read that misses, if less than whole blocks. It takes no lock."""
+        file, table = self._file, self._services.table
+        if file.block_count <= 2 or not table.cache_enabled or table.smallest_fragment >= file.block_size:
+            return None
+        if offset - run_start >= file.block_size or (run_start == 0 and not self._one_shot):
+            return None
+        if (expected_end := self._streams.expected_end(run_start, end)) is None:
+            return None
+        edges = (offset // file.block_size, (end - 1) // file.block_size)
+        again = any(
+            (index in file.fragments or index in file.pending_fragments)
+            and not (file.cached(index, (offset, end)) or file.on_its_way(index, (offset, end)))
+            for index in edges
+        )
+        if not self._history.allows_fragment(file, again):
+            return None
+        return widened(offset, expected_end if self._mode == "auto" else end, table.smallest_fragment)
+
+    def went_on(self, run_start: int, end: int) -> None:
+        """Takes a read that a fragment answered. It takes no lock."""
+        if self._mutex:
+            self._streams.went_on(run_start, end)
 
     def observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         """Takes a read that missed, or was the first in a block. The reader last sought to `run_start`."""
@@ -75,12 +103,13 @@ class Readahead:
     def _observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         services, file = self._services, self._file
         self._count_handles_in_turn()
+        expected_end = self._streams.expected_end(run_start, end) or end
         stream, window, abandoned = self._streams.observe(run_start, offset, end, eager=self._history.scans_go_on)
         for each in abandoned:
             self._cancel(each)
         if missed:  # its guesses were evicted, failed, or were another handle's and got cancelled
             stream.guessed_to = min(stream.guessed_to, ceil_div(end, file.block_size))
-        self.scanning = self._guess(stream, window, offset, end) or window > 0
+        self.scanning = self._guess(stream, window, offset, end, expected_end) or window > 0
         if missed and not self.scanning and self._mode == "auto":
             self._whole_file = self._whole_file or WholeFilePrefetcher(services, self._history, file, self._source)
             services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
@@ -94,7 +123,7 @@ class Readahead:
         reached = max((stream.end for stream in self._streams if stream.start == 0), default=0)
         finished = reached > max(size - block_size, 0)
         if any(self._streams) and not self._one_shot and self in history.handles:
-            went_on = finished or reached > LONGEST_RUN
+            went_on = finished or reached > _LONG_SCAN
             history.files_read_through = history.files_read_through + 1 if went_on else 0
             if reached > block_size:
                 history.scans_go_on = went_on
@@ -108,20 +137,21 @@ class Readahead:
         # It falls slowly, because threads read in bursts.
         self._handles_in_turn = max(1.0, min(len(history.handles), max(turn_length, self._handles_in_turn * 0.97)))
 
-    def _guess(self, stream: Stream, window: int, offset: int, end: int) -> bool:
+    def _guess(self, stream: Stream, window: int, offset: int, end: int, expected_end: int) -> bool:
         """Starts what is worth fetching after a read, and says whether a policy explains it."""
         if self._mode == "off" or self._one_shot or (end == self._file.size and stream.start == 0):
             return False
         automatic = self._mode == "auto"
         if automatic and stream.start and (hinted := self._ask_hints(offset, end)) is not None:
-            self._fetch_ranges(hinted, self._hints)
+            self._fetch_ranges(hinted, self._hints, exactly=True)
             return True
         if window:
             self._follow(stream, end, window)
         elif automatic and stream.steps == 1:
             limit = self.window_limit() * self._file.block_size
             usual = min(self._streams.usual_length(), limit)
-            self._fetch_ranges([(stream.start, usual)], stream)
+            beyond = round_up(end, self._file.block_size)  # the read's own request covers its last block
+            self._fetch_ranges([(beyond, max(stream.start + usual, expected_end) - beyond)], stream, exactly=True)
             walk = self._strides.observe(stream.start, max(usual, end - stream.start), limit)
             self._fetch_ranges(walk, self._strides)
             if not self._strides.walking:
@@ -136,7 +166,7 @@ class Readahead:
 
     def _follow(self, stream: Stream, end: int, window: int) -> None:
         services, file = self._services, self._file
-        size, width = file.block_size, services.scheduler.width
+        size, width = file.block_size, services.width(file.key)
         here, last = ceil_div(end, size), file.block_count
         first = max(here, stream.guessed_to if stream in self._tokens else 0)
         others = sum(each.guessed_to > 0 and each in self._tokens for each in self._streams if each is not stream)
@@ -145,24 +175,34 @@ class Readahead:
             return  # as on most reads: the window has no room for another run yet
         if (speed := services.link(file.key).speed(width, services.now())).saturated:
             blocks = min(blocks, max(int(2 * speed.pipe()) // size, 2))
-        length = self._run_length = min(run_length(blocks, size, width), max(blocks // 2, 1))
+        # Near the end of the file, shorter runs keep all of the connections busy.
+        length = self._run_length = min(run_length(min(blocks, 2 * (last - first)), size, width), max(blocks // 2, 1))
+        if length >= (unit := run_unit(size)) and first % unit:
+            aligned = stream.guessed_to = min(round_up(first, unit), last)
+            self._fetch(range(first, aligned), requests.Wish(_ALL, None, length, width), stream)
+            first = aligned
         stop = min(here + blocks, last)
         if stop < last:
             stop -= (stop - first) % length  # whole runs only, so that requests stay large
         if stop > first:
             stream.guessed_to = stop
-            self._fetch(range(first, stop), length, stream)
+            self._fetch(range(first, stop), requests.Wish(_ALL, None, length, width), stream)
 
-    def _fetch_ranges(self, ranges: Iterable[tuple[int, int]], owner: object) -> None:
-        file, width = self._file, self._services.scheduler.width
+    def _fetch_ranges(self, ranges: Iterable[tuple[int, int]], owner: object, *, exactly: bool = False) -> None:
+        services, file = self._services, self._file
         for offset, size in ranges:
-            if blocks := blocks_of(offset, min(offset + size, file.size or 0), file.block_size):
-                self._fetch(blocks, run_length(len(blocks), file.block_size, width), owner)
+            span = offset, min(offset + size, file.size or 0)
+            if blocks := blocks_of(*span, file.block_size):
+                length = run_length(len(blocks), file.block_size, services.width(file.key))
+                length += len(blocks) == length + 1  # an unaligned range touches one block more
+                wanted = widened(*span, services.table.smallest_fragment) if exactly else None
+                width = services.width(file.key, min(size, length * file.block_size))
+                self._fetch(blocks, requests.Wish(span, wanted, length, width), owner)
 
-    def _fetch(self, blocks: range, length: int, owner: object) -> None:
+    def _fetch(self, blocks: range, wish: requests.Wish, owner: object) -> None:
         services, token = self._services, self._tokens.get(owner) or self._tokens.setdefault(owner, CancelToken())
         services.table.mutex.post(
-            requests.request_blocks, services, self._file, self._source, blocks, length, "guess", token
+            requests.request_blocks, services, self._file, self._source, blocks, wish, "guess", token
         )
 
     def _cancel(self, owner: object) -> None:

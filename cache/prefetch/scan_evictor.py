@@ -15,24 +15,24 @@ class ScanEvictor:
         self._lag = max(2, min(_LAG, memory.max_bytes // 16 // file.block_size))
         self.keep = memory.would_have_kept(file)  # a file that is scanned again and again is hot
 
-    def add(self, index: int, *, scanning: bool) -> None:
-        self._indexes.append(index)
-        self._trim(self._lag, scanning)
+    def add(self, indexes: list[int], *, scanning: bool) -> None:
+        self._indexes += indexes
+        if len(self._indexes) > self._lag:
+            self._trim(len(self._indexes) - self._lag, scanning)
 
     def end(self, *, scanning: bool) -> None:
-        self._trim(0, scanning)
+        self._trim(len(self._indexes), scanning)
 
-    def _trim(self, length: int, scanning: bool) -> None:
-        while len(self._indexes) > length:
-            index = self._indexes.pop(0)
-            if scanning and not self.keep:
-                self._spend(index)
-
-    def _spend(self, index: int) -> None:
+    def _trim(self, count: int, scanning: bool) -> None:
+        passed, self._indexes = self._indexes[:count], self._indexes[count:]
+        if not scanning or self.keep:
+            return
         file, budget = self._file, self._memory.max_bytes
-        if (block := file.blocks.get(index)) and block.state == READ:
-            # A file that cannot stay anyway hands its buffers straight on, which spares touching fresh memory.
-            # Its start stays for a reader that rewinds, and so does whatever is scanned a second time.
-            dispose = (file.size or 0) > budget * 7 // 8 and index >= file.scanned_to and block.end > budget // 16
-            file.scanned_to = max(file.scanned_to, index + 1)
-            self._memory.spend(block, dispose=dispose and not file.tier.is_behind())
+        # A file that cannot stay anyway hands its buffers straight on, which spares touching fresh memory.
+        # Its start stays for a reader that rewinds, and so does whatever is scanned a second time.
+        cannot_stay = (file.size or 0) > budget * 7 // 8 and not file.tier.is_behind()
+        for index in passed:
+            if (block := file.blocks.get(index)) and block.state == READ:
+                is_first_scan = index >= file.scanned_to
+                file.scanned_to = index + 1 if is_first_scan else file.scanned_to
+                self._memory.spend(block, dispose=cannot_stay and is_first_scan and block.end > budget // 16)

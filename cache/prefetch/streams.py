@@ -38,6 +38,7 @@ class Streams:
         self._streams: list[Stream] = []  # the last used first
         self._interleaved = False  # the reader has come back to a stream that it left
         self._lengths: deque[int] = deque(maxlen=8)  # of the streams that it left last
+        self._longest = 0  # of those
 
     def __iter__(self) -> Iterator[Stream]:
         return iter(self._streams)
@@ -58,6 +59,23 @@ class Streams:
             stream.steps += 1
         return Advice(stream, self._window(stream, end - offset, eager), abandoned)
 
+    def went_on(self, run_start: int, end: int) -> None:
+        """Takes a read inside a fragment, which shows how far the reader really goes. It needs no lock."""
+        for stream in self._streams[:1]:
+            if stream.start == run_start and end > stream.end:
+                stream.evidence, stream.end = stream.evidence + end - stream.end, end
+
+    def expected_end(self, run_start: int, end: int) -> int | None:
+        """How far a read that is not yet observed may go on. None if it is part of a scan. It needs no lock."""
+        longest = self._longest
+        for stream in self._streams[:1]:
+            if not self._continues(stream, run_start, end):
+                longest = max(longest, stream.end - stream.start if stream.start else 0)
+            elif stream.steps > 1:
+                return None
+        # Fetching too little costs a round trip, so go by the longest. Long reads would gain too little from it.
+        return max(end, run_start + longest * 5 // 4) if longest <= 2 * self._block_size else end
+
     def usual_length(self) -> int:
         """How far this reader usually goes after a seek: a member of an archive, a chunk of an array."""
         lengths = sorted(self._lengths)
@@ -72,8 +90,9 @@ class Streams:
         )
 
     def _switch(self, resumed: Stream | None) -> list[Stream]:
-        if self._streams:
+        if self._streams and self._streams[0].start:  # how far it read from the start says nothing about its seeks
             self._lengths.append(self._streams[0].end - self._streams[0].start)
+            self._longest = max(self._lengths)
         for stream in self._streams:
             stream.idle_turns += 1
         if resumed:

@@ -12,6 +12,8 @@ _FEWEST_MISSES = 4  # three small reads never download a file
 # The download runs beside the reads that it is to spare, so it starts before the misses have taken as long as it will.
 _START_AT = 1 / 2
 _GO_ON_AT = 1 / 4
+_LONGEST_SHORT_VISIT = 16  # misses
+_MOST_FILES_IN_TURN = 64
 _PROBE_REQUESTS = 4
 _FIRST_REQUESTS = 12
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
@@ -23,6 +25,8 @@ class PrefetchBudget:
 
     def __init__(self) -> None:
         self.debt = 0
+        self.misses = 0  # in all files
+        self.short_visit = 0  # the misses of the last reader that left during a download, since one was completed
 
     def repay(self, size: int) -> None:
         self.debt = max(self.debt - size, 0)
@@ -48,10 +52,17 @@ class WholeFilePolicy:
         self._earned = 0
         self._debt = 0  # this file's part of the budget's
         self._probed = False
+        self._missed_at = 0  # the budget's count of misses at this file's last
+        self._files_in_turn = 1.0  # how many are being missed in turn with this one, and so would share the link
         self._most_under_way = 0  # 0 until the download has begun
 
     def missed(self, size: int) -> None:
         """Takes a scattered read that had to fetch `size` bytes."""
+        self._budget.misses += 1
+        if self._missed_at:
+            turn = min(self._budget.misses - self._missed_at, _MOST_FILES_IN_TURN)
+            self._files_in_turn = (self._files_in_turn + turn) / 2
+        self._missed_at = self._budget.misses
         self.misses += 1
         self._missed_bytes += size
         self._earned += _EARNED * size
@@ -74,16 +85,22 @@ class WholeFilePolicy:
 
     def complete(self) -> None:
         """All of the file has been asked for. Should it be evicted, the count of misses starts again."""
-        self.misses = self._missed_bytes = self._earned = self._most_under_way = 0
+        self.misses = self._missed_bytes = self._earned = self._most_under_way = self._budget.short_visit = 0
+
+    def abandoned(self) -> None:
+        """The reader has left. If that wastes a download, later files must be missed more often than this one was."""
+        if self.under_way:
+            self._budget.short_visit = min(self.misses, _LONGEST_SHORT_VISIT)
 
     def allows(self, file_size: int, missing: int, max_bytes: int) -> bool:
         within_budget = missing <= max_bytes // 2 - self._budget.debt + self._earned
-        return self.misses >= _FEWEST_MISSES and file_size <= max_bytes // 2 and within_budget
+        fewest = _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)
+        return self.misses >= fewest and file_size <= max_bytes // 2 and within_budget
 
     def plan(self, missing: int, speed: Speed, connections: int) -> Plan:
         """What to request now, of a file that `allows` lets through."""
         time_on_misses = self.misses * speed.latency + self._missed_bytes / speed.single
-        time_to_download = speed.latency + missing / speed.total
+        time_to_download = speed.latency + self._files_in_turn * missing / speed.total
         if time_on_misses < time_to_download * (_GO_ON_AT if self._most_under_way else _START_AT):
             self._most_under_way = 0
             return Plan(0, 0)

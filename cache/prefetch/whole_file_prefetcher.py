@@ -5,7 +5,7 @@ from warmfs.cache.fetch.range_fetch import RangeFetch
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.prefetch.access_history import AccessHistory
-from warmfs.cache.spans import blocks_in_run
+from warmfs.cache.spans import blocks_in_run, run_unit
 from warmfs.cache.task import CancelToken
 from warmfs.core.source import Source
 
@@ -35,10 +35,12 @@ class WholeFilePrefetcher:
     def close(self) -> None:
         """Stops, unless the download is mostly for other handles, as on a server that opens for each request."""
         self._token.cancelled = self._mostly_mine
+        if self._mostly_mine:
+            self._services.table.mutex.post(lambda: self._history.policy(self._file).abandoned())
 
     def _go_on(self) -> None:
         services, file = self._services, self._file
-        policy, width = self._history.policy(file), services.scheduler.width
+        policy, width = self._history.policy(file), services.width(file.key)
         missing = (file.block_count - len(file.blocks) - len(file.pending)) * file.block_size
         if self._token.cancelled or not policy.allows(file.size or 0, missing, services.table.memory.max_bytes):
             return
@@ -51,12 +53,13 @@ class WholeFilePrefetcher:
                 return
             fetch = RangeFetch(services, self._source, self._token, "guess", file)
             fetch.on_end = self._finished
-            requests.start(services.scheduler, fetch, run)
+            requests.start(services.scheduler, fetch, [(index, None) for index in run])
             policy.started(len(run) * file.block_size)
 
     def _next_run(self, length: int) -> list[int]:
         """The next missing blocks that adjoin, going round to the start of the file."""
-        file, run = self._file, list[int]()
+        file, run, unit = self._file, list[int](), run_unit(self._file.block_size)
+        length -= self._next % unit if length > unit else 0
         while self._unseen > 0 and len(run) < length and not (run and self._next >= file.block_count):
             index = self._next % file.block_count
             self._next, self._unseen = index + 1, self._unseen - 1

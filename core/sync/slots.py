@@ -19,13 +19,19 @@ _MOST_GUESSES = 32  # for one host: enough to fill 10 Gbit/s from an object stor
 
 
 class SlotClaim(Completion[None]):
-    """A request for one slot. It is done when the slot is granted. An `exempt` claim is granted whatever the limit."""
+    """A request for one slot. It is done when the slot is granted.
 
-    __slots__ = ("exempt", "held", "host", "is_guess", "released")
+    An `exempt` claim is granted whatever the limit. A guess also waits while its host has `width` guesses under way.
+    """
 
-    def __init__(self, host: Hashable, *, is_guess: bool = False, exempt: bool = False) -> None:
+    __slots__ = ("exempt", "held", "host", "is_guess", "released", "width")
+
+    def __init__(
+        self, host: Hashable, *, is_guess: bool = False, exempt: bool = False, width: int | None = None
+    ) -> None:
         super().__init__()
         self.host, self.is_guess, self.exempt = host, is_guess, exempt
+        self.width = width or _MOST_GUESSES
         self.held = self.released = False
 
 
@@ -191,9 +197,10 @@ class Slots:
     def _may_start(self, host: _Host) -> bool:
         if not host.held or self._held >= self.limit:
             return not host.held
-        return bool(host.demand) or (
-            host.held_for_guesses < self.guesses_per_host and self._held_for_guesses < max(1, self.limit * 3 // 4)
-        )
+        if host.demand:
+            return True
+        width = min(next(iter(host.guesses)).width, self.guesses_per_host)
+        return host.held_for_guesses < width and self._held_for_guesses < max(1, self.limit * 3 // 4)
 
     def _count(self, claim: SlotClaim) -> None:
         host = self._hosts.get(claim.host) or self._hosts.setdefault(claim.host, _Host())

@@ -57,16 +57,21 @@ def hints_for(data):
 def replay(data, reads, limit=PLENTY):
     """Gives the blocks advised and those that missed, and holds each answer to the interface."""
     hints, advised, read, missed = hints_for(data), set(), set(), set()
+    had = np.zeros(len(data), bool)
     for start, end in reads:
         blocks = blocks_of([(start, end)])
         if blocks <= read:
             continue
         missed |= blocks - advised - read
         read |= blocks
+        had[start:end] = True
         ranges = hints.advise(start, end, limit) or []
         new = blocks_of((offset, offset + size) for offset, size in ranges)
         assert ranges == sorted(ranges)
-        assert not new & (advised | read)
+        for offset, size in ranges:
+            for edge in range(offset - offset % BLOCK, offset + size, BLOCK):
+                assert not had[max(edge, offset) : min(edge + BLOCK, offset + size)].all()
+            had[offset : offset + size] = True
         advised |= new
         assert not new or sum(index > max(blocks) for index in advised - read) * BLOCK <= limit
     return advised, missed
@@ -103,7 +108,15 @@ def test_exactly_the_blocks_of_the_columns_in_use_are_advised(rows, options):
     reads = [group[n] for group in chunks_of(data) for n in (1, 4)]
     advised, missed = replay(data, reads)
     assert missed == blocks_of(reads[:2])
-    assert advised == blocks_of(reads) - missed
+    assert advised - missed == blocks_of(reads) - missed
+
+
+def test_a_column_is_advised_by_its_exact_bytes():
+    data = written(MANY)
+    chunks = [group[2] for group in chunks_of(data)]
+    ranges = hints_for(data).advise(*chunks[0], PLENTY)
+    assert len(ranges) > 4
+    assert [(offset, offset + size) for offset, size in ranges[:-1]] == chunks[1 : len(ranges)]
 
 
 def test_a_coalesced_read_teaches_all_its_columns():

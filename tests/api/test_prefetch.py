@@ -9,6 +9,7 @@ from tests.servers.fake_store import WAIT, pattern
 from tests.servers.simulation import client_on, threads_with_clock
 
 BLOCK = 2**18
+FRAGMENT = 2**14
 DATA = pattern(64 * BLOCK)
 
 
@@ -27,7 +28,7 @@ def pieces(ranges):
 def test_near_ranges_share_a_request(store, client):
     ranges = [(12 * BLOCK + 5, 100), (10 * BLOCK, 100), (10 * BLOCK + 50, 100)]
     assert client.read_ranges("fake://f", ranges) == pieces(ranges)
-    assert store.reads == [("f", 10 * BLOCK, 3 * BLOCK)]
+    assert store.reads == [("f", 10 * BLOCK, 2 * BLOCK + 4096)]
 
 
 def test_far_ranges_are_fetched_at_once(store, client):
@@ -35,7 +36,7 @@ def test_far_ranges_are_fetched_at_once(store, client):
     together = threading.Barrier(len(ranges))
     store.before_read = lambda *request: together.wait(WAIT)
     assert client.read_ranges("fake://f", ranges) == pieces(ranges)
-    assert sorted(store.reads) == [("f", offset, BLOCK) for offset, _ in sorted(ranges)]
+    assert sorted(store.reads) == [("f", offset, FRAGMENT) for offset, _ in sorted(ranges)]
 
 
 def test_ranges_that_share_one_round_trip_do_not_fetch_the_whole_file(store, simulation, simulated_client):
@@ -44,7 +45,7 @@ def test_ranges_that_share_one_round_trip_do_not_fetch_the_whole_file(store, sim
     store.before_read = lambda path, offset, size: store.elapse(offset / len(DATA) / 50)  # they arrive in order
     assert client.read_ranges("fake://f", ranges) == pieces(ranges)
     simulation.settle()
-    assert store.bytes_asked == len(ranges) * BLOCK
+    assert store.bytes_asked == len(ranges) * FRAGMENT
 
 
 def test_ranges_larger_than_the_cache_are_read(client):

@@ -7,6 +7,7 @@ from tests.servers.simulation import Simulation
 
 MIB = 2**20
 BLOCK = MIB // 4
+FRAGMENT = 2**14
 DATA = pattern(32 * MIB)
 STALL = 5  # seconds
 SCATTERED = [index * BLOCK for index in (90, 20, 120, 55, 8, 101, 37, 73)]
@@ -62,10 +63,10 @@ def test_scattered_reads_fetch_the_whole_file_once(store, connect, settle):
         for offset in SCATTERED:
             assert file.pread(offset, 100) == DATA[offset : offset + 100]
             settle()
-    assert store.bytes_asked == len(DATA)
+    assert len(DATA) <= (asked := store.bytes_asked) <= len(DATA) + len(SCATTERED) * FRAGMENT
     assert fetched(client, reason="demand") <= (1 + len(SCATTERED)) * BLOCK
     assert client.read("fake://f") == DATA
-    assert fetched(client, reason="demand") + fetched(client, reason="guess") == len(DATA)
+    assert fetched(client, reason="demand") + fetched(client, reason="guess") == asked
 
 
 @pytest.mark.parametrize("size", [8 * MIB, 32 * MIB])
@@ -81,13 +82,13 @@ def test_a_whole_file_for_many_single_reads_outlives_the_read_that_began_it(stor
 
 @pytest.mark.parametrize("mode", ["sequential", "off"])
 @pytest.mark.parametrize("offsets", [SCATTERED, range(10 * BLOCK, len(DATA), 10 * BLOCK)], ids=["scattered", "strided"])
-def test_jumps_fetch_only_their_blocks_unless_readahead_is_auto(store, connect, settle, mode, offsets):
+def test_jumps_fetch_only_fragments_unless_readahead_is_auto(store, connect, settle, mode, offsets):
     client = connect()
     with client.open("fake://f", readahead=mode) as file:
         for offset in offsets:
             assert file.pread(offset, 100) == DATA[offset : offset + 100]
             settle()
-    assert fetched(client, reason="demand") == store.bytes_asked == (1 + len(offsets)) * BLOCK
+    assert fetched(client, reason="demand") == store.bytes_asked == BLOCK + len(offsets) * FRAGMENT
 
 
 @pytest.mark.parametrize("mode", ["auto", "sequential"])
@@ -198,7 +199,7 @@ def test_whole_files_that_were_never_read_do_not_stop_later_ones_for_ever(store,
             for offset in SCATTERED[:5]:
                 file.pread(offset, 100)
                 settle()
-        return store.bytes_asked == len(data)
+        return store.bytes_asked >= len(data)
 
     assert [is_fetched_whole(name) for name in "ab"] == [True, False]
     if evict == "invalidate":

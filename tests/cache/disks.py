@@ -25,7 +25,7 @@ class Loan:
     """A block that has left memory, and so is lost unless it is pinned."""
 
     def __init__(self, path, index, size=BLOCK):
-        self.index, self.size, self.data = index, size, content(path, index, size)
+        self.offset, self.size, self.data = index * size, size, content(path, index, size)
         self.cached = self.pinned = False
 
     def pin(self):
@@ -67,7 +67,7 @@ class Disk(DiskTier):
 
 
 def block_paths(folder):
-    return sorted(folder.glob("warmfs-v1/*/*-*-*"))
+    return sorted(folder.glob("warmfs-v2/*/*/*-*-*"))
 
 
 def occupied(folder):

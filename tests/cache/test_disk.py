@@ -133,7 +133,7 @@ def test_queued_and_half_done_writes_do_not_put_a_forgotten_file_back(disk, fold
 
 def test_blocks_whose_label_is_lost_are_forgotten_too(disk, folder):
     disk.put("a", 0)
-    next(folder.glob("*/*/info")).unlink()
+    next(folder.glob("*/*/*/info")).unlink()
     disk.forget_matching("test://a".__eq__)
     assert disk.get("a", 0) is None
 
@@ -190,7 +190,7 @@ DAMAGE = {
 @pytest.mark.parametrize("how", DAMAGE)
 def test_damage_is_a_miss_a_count_and_one_warning_and_is_mended(disk, folder, how):
     disk.put("a", 0, 1)
-    for path in folder.glob("*/*/*"):
+    for path in folder.glob("*/*/*/*"):
         path.write_bytes(DAMAGE[how](path.read_bytes()))
     with pytest.warns(RuntimeWarning, match="damaged") as caught:
         assert (disk.get("a", 0), disk.get("a", 1), disk.known_info(name("a"))) == (None, None, None)
@@ -209,7 +209,7 @@ def test_a_block_under_another_name_fails_its_check(disk, folder):
 @pytest.mark.parametrize("how", ["folder deleted", "lock deleted", "lock damaged"])
 def test_a_lost_ledger_is_counted_afresh(disk, folder, how):
     disk.put("a", 0, 1)
-    lock = folder / "warmfs-v1/lock"
+    lock = folder / "warmfs-v2/lock"
     if how == "lock damaged":
         lock.write_bytes(b"nonsense" * 3)
     elif how == "lock deleted":
@@ -286,10 +286,9 @@ def test_a_file_system_without_locks_still_caches(disk, monkeypatch):
     assert (disk.get("a", 0), disk.count()) == (content("a", 0), 0)
 
 
-def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate):
-    file, loans = disk.open("a"), [Loan("a", index, size=1) for index in range(writer.MOST_QUEUED + 1)]
-    for loan in loans:
-        loan.size = writer.MOST_PINNED // 2
+def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_PINNED", 2 * 16)
+    file, loans = disk.open("a", size=16), [Loan("a", index, size=16) for index in range(writer.MOST_QUEUED + 1)]
     loans[3].cached = loans[-1].cached = True
     file.remember()
     assert gate.reached.wait(10)
@@ -298,12 +297,12 @@ def test_a_slow_disk_pins_few_blocks_and_queues_few_more(disk, gate):
     for loan in loans:
         file.save(loan)
     assert (disk.backlog, disk.flush(0)) == (writer.MOST_QUEUED * loans[0].size, False)
-    assert [loan.index for loan in loans if loan.pinned] == [0, 1]
-    assert [claims(disk.open("a"), index) for index in watched] == [False] * 4 + [True]
+    assert [index for index, loan in enumerate(loans) if loan.pinned] == [0, 1]
+    assert [claims(disk.open("a", size=16), index) for index in watched] == [False] * 4 + [True]
     gate.open.set()
     assert disk.flush(10)
     assert [file.has(index) for index in watched] == [True, True, False, True, False]
-    assert all(claims(disk.open("a"), index) for index in range(4))
+    assert all(claims(disk.open("a", size=16), index) for index in range(4))
     assert (disk.backlog, any(loan.pinned for loan in loans)) == (0, False)
 
 

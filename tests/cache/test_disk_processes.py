@@ -35,7 +35,7 @@ def test_eight_writers_stay_within_the_cap(tmp_path, size):
     writers = [FORK.Process(target=write, args=(number,), daemon=True) for number in range(8)]
     for writer in writers:
         writer.start()
-    lock_file = open_lock_file(str(tmp_path / "warmfs-v1/lock"), "test")
+    lock_file = open_lock_file(str(tmp_path / "warmfs-v2/lock"), "test")
     while alive := [writer for writer in writers if writer.is_alive()]:
         if unlock := lock_file.try_lock(LEDGER_BYTE):  # a walk during an eviction would add up two moments
             samples.append(size_now(tmp_path))

@@ -8,7 +8,7 @@ BLOCK = 2**18
 
 
 def spans(ranges, file_size=100 * BLOCK, longest=100):
-    return list(merged_spans(ranges, file_size, BLOCK, longest))
+    return [blocks_of(*span, BLOCK) for span in merged_spans(ranges, file_size, BLOCK, longest)]
 
 
 @pytest.mark.parametrize(

@@ -274,9 +274,10 @@ def test_damaged_blocks_give_right_bytes_a_count_and_one_warning_and_are_mended(
     assert process.read(cached) == crc(DATA)
     assert process.disk_errors() > 0
     assert len(process.exit()) == 1
-    zero(faulty)
-    assert start().read(cached) == crc(DATA)
-    assert faulty.body_bytes == 0
+    for most in (2**20, 0):  # a damaged segment goes whole, with the blocks that were read from it before
+        zero(faulty)
+        assert (process := start()).read(cached) == crc(DATA)
+        assert (faulty.body_bytes <= most, process.exit()) == (True, [])
 
 
 def test_a_folder_in_which_every_file_is_noise_gives_right_bytes(folder, cached, start):
@@ -340,7 +341,7 @@ def test_the_folder_is_private_and_holds_no_secret(faulty, folder, start, monkey
     process("client.configure('s3', access_key_id='id', secret_access_key='hush5', session_token='hush6')")
     assert [process.read(uri) for uri in uris] == [crc(DATA)] * 3
     assert process.exit() == []
-    assert len(block_files(folder)) >= 2 * 40
+    assert sum(path.stat().st_size for path in block_files(folder)) >= 2 * 40 * BLOCK
     for path in [folder, *folder.rglob("*")]:
         assert "hush" not in str(path.relative_to(folder))
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600), path

@@ -72,6 +72,7 @@ class Scenario:
         )
         self.client.register("sim", self.store.plugin())
         self.engine = self.client._runtime.engine
+        self.engine.table.smallest_fragment = random.choice([16, 16, 100, 2**14])
         self.tier = LowerTier(simulation, self.store)
         if random.random() < 0.5:
             self.engine.use_tier(self.tier)
@@ -184,7 +185,7 @@ class Scenario:
         try:
             with (reading := Reading(self, path)).errors():
                 file = yield from opening.open_file(self.engine, source, opening.ReadOptions(self.max_age))
-                reader = BlockReader(self.engine, file, source, "auto", False)
+                reader = BlockReader(self.engine, file, source, "auto", False, may_block=False)
                 for offset, size in [self.some_range() for _ in range(5)]:
                     reading.saw_bytes(offset, size, (yield from reader.read(offset, size, offset)))
                     self.right_results += 1
@@ -195,7 +196,7 @@ class Scenario:
 
     def resume(self, steps):
         """Drives a reader as an event loop would, and now and then cancels it."""
-        if (completion := next(steps, None)) and self.random.random() > 0.03:
+        if (completion := next(filter(None, steps), None)) and self.random.random() > 0.03:
             completion.on_done(lambda: self.simulation.submit(functools.partial(self.resume, steps)))
         else:
             steps.close()
@@ -218,7 +219,8 @@ class Scenario:
         blocks = memory.blocks()
         for block in self.random.sample(blocks, min(len(blocks), 3)):
             right = store.bytes_of(block.file.key.path, block.file.info.version)
-            assert block.view() == right[block.end - block.size :][: self.block_size], "a cached block is wrong"
+            assert block.view() == right[block.start : block.end], "a cached block is wrong"
+            assert block.home is block.file.fragments or block.end == min(block.start + self.block_size, len(right))
         assert memory.size == sum(block.size for block in blocks)
         assert not blocks or memory.size + memory.arriving <= memory.max_bytes, "memory is over its budget"
         assert self.engine.scheduler.slots.held <= self.connections + MOST_EXTRA_HOSTS, "too many slots are held"
@@ -230,7 +232,9 @@ class Scenario:
         assert self.engine.scheduler.slots.held == 0, "a slot was never given back"
         assert self.engine.memory.arriving == 0, "reserved memory was never given back"
         assert not any(block.leases for block in self.engine.memory.blocks()), "a lease was never ended"
-        assert not any(file.pending or file.download for file in self.engine.table.files()), "a block never arrives"
+        assert not any(file.pending or file.pending_fragments or file.download for file in self.engine.table.files()), (
+            "a block never arrives"
+        )
         assert not self.tier.claims, "a claim in the lower tier was never ended"
         self.client.close()
         self.simulation.settle()

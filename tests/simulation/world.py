@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import warmfs
+from warmfs.cache.spans import blocks_of
 from warmfs.cache.tier import Tier, TierFile
 
 HOSTS = ("ranges", "other", "no-ranges", "no-size")
@@ -123,7 +124,7 @@ class LowerTier(Tier):
 
     def __init__(self, simulation, store):
         self.simulation, self.random, self.store = simulation, simulation.random, store
-        self.blocks, self.claims = {}, set()
+        self.blocks, self.fragments, self.claims = {}, {}, set()
 
     def file(self, key, info, block_size):
         return _LowerFile(self, key.path, info.version, block_size)
@@ -163,16 +164,28 @@ class _LowerFile(TierFile):
     def unclaim(self, indexes):
         self.tier.claims -= {(self, index) for index in indexes}
 
+    def read_run(self, index, view):
+        return int(self.readinto(index, view[: self.block_size]))
+
+    def fragment(self, index):
+        return self.tier.fragments.get((self.version, index))
+
     def save(self, loan):
+        size, right = self.block_size, self.tier.store.bytes_of(self.path, self.version)
+        blocks = blocks_of(loan.offset, loan.offset + loan.size, size)
+
         def keep(view):
-            right = self.tier.store.bytes_of(self.path, self.version)[loan.index * self.block_size :][: self.block_size]
-            assert view == right, "the lower tier was handed wrong bytes"
-            self.tier.blocks[self.version, loan.index] = bytes(view)
+            assert view == right[loan.offset :][: loan.size], "the lower tier was handed wrong bytes"
+            if view == right[blocks.start * size : blocks.stop * size]:
+                self.tier.blocks |= {(self.version, index): right[index * size :][:size] for index in blocks}
+            else:
+                (index,) = blocks
+                self.tier.fragments[self.version, index] = loan.offset, bytes(view)
 
         def write():
             loan.read(keep)
             loan.unpin()
-            self.unclaim([loan.index])
+            self.unclaim(blocks)
 
         if self.tier.random.random() < 0.5:
             loan.pin()

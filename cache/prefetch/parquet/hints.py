@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from warmfs.cache.prefetch.hints import Peek
 from warmfs.cache.prefetch.parquet import thrift
+from warmfs.core.arithmetic import ceil_div, round_up
 
 _MAGIC = b"PAR1"  # a file with an encrypted footer ends otherwise
 _TRAILER = 8  # the footer's length, then the magic
@@ -132,7 +133,7 @@ class _Column:
 
 
 class ParquetHints:
-    """One handle's `Hints`. It advises whole blocks, and only those that hold bytes of a column in use."""
+    """One handle's `Hints`. It counts in blocks, and advises of each only the part that holds columns in use."""
 
     def __init__(self, size: int, block_size: int, peek: Peek) -> None:
         self._size, self._block_size, self._peek = size, block_size, peek
@@ -140,6 +141,7 @@ class ParquetHints:
         self._footer: _Footer | None = None
         self._columns: dict[int, _Column] = {}
         self._blocks = bytearray()  # the state of each
+        self._parts: dict[int, _Chunk] = {}  # what was advised or read of a block, if not all of it
         self._advised_to = self._blocks_read = 0
         self._shuffled = False  # a column was read backwards, so its gaps are threads out of turn, not a filter
         self._copied_to: int | None = None  # the end of a run of reads from the file's first byte
@@ -164,7 +166,7 @@ class ParquetHints:
             self._copied_to = end
         elif copied_to is not None and offset > len(_MAGIC):
             # Reads go unseen up to the next block, so the next one seen holds that block's first byte.
-            boundary = -(-copied_to // self._block_size) * self._block_size
+            boundary = round_up(copied_to, self._block_size)
             if copied_to <= offset <= boundary < end:
                 self._copied_to = end
         return self._copied_to is not None
@@ -179,7 +181,7 @@ class ParquetHints:
             raise ValueError("no footer that can be used")
         if (data := self._peek(start, length)) is not None:
             self._footer = _Footer(data, start)
-            self._blocks = bytearray(-(-self._size // self._block_size))
+            self._blocks = bytearray(ceil_div(self._size, self._block_size))
         return self._footer
 
     def _advise(self, footer: _Footer, offset: int, end: int, limit: int) -> list[tuple[int, int]] | None:
@@ -187,6 +189,8 @@ class ParquetHints:
             return None
         first, here = self._span((offset, end))
         fresh = here - first - self._blocks.count(_READ, first, here)
+        for index in first, here - 1:
+            self._add_part(index, (offset, end))
         self._blocks[first:here] = bytes([_READ]) * (here - first)
         self._blocks_read += fresh
         for group, column in used:
@@ -200,7 +204,7 @@ class ParquetHints:
         floor = 0 if self._shuffled else here  # below it, nothing is still to be read
         ahead = self._blocks.count(_ADVISED, floor, self._advised_to)
         wanted: list[int] = []
-        self._take(wanted, footer.groups[group][column], here, min(limit, _GAIN * self._blocks_read) - ahead)
+        self._take(wanted, (end, footer.groups[group][column][1]), here, min(limit, _GAIN * self._blocks_read) - ahead)
         room = min(limit, round(sum(each.credit for each in self._columns.values()))) - ahead
         if len(wanted) < room:
             self._take_later_groups(wanted, footer, floor, room)
@@ -252,23 +256,44 @@ class ParquetHints:
 
     def _take(self, wanted: list[int], chunk: _Chunk, here: int, room: int) -> bool:
         """Adds a chunk's blocks from `here` on, until `wanted` has `room` of them. True if none is left out."""
+        if chunk[0] >= chunk[1]:
+            return True
         index, stop = self._span(chunk)
+        for edge in index, stop - 1:  # it may share these with chunks that were advised or read before
+            if edge >= here - 1 and self._blocks[edge] != _UNKNOWN and self._add_part(edge, chunk):
+                wanted.append(edge)
         while (index := self._blocks.find(_UNKNOWN, max(index, here), stop)) >= 0:
             if len(wanted) >= room:
                 return False
             wanted.append(index)
+            self._add_part(index, chunk)
             self._blocks[index] = _ADVISED
             self._advised_to = max(self._advised_to, index + 1)
         return True
 
+    def _add_part(self, index: int, chunk: _Chunk) -> bool:
+        """Notes the bytes that a block has of a chunk. False if they were noted already."""
+        whole = self._bounds(index)
+        old = None if self._blocks[index] == _UNKNOWN else self._parts.get(index, whole)
+        new = max(chunk[0], whole[0]), min(chunk[1], whole[1])
+        if old:
+            new = min(old[0], new[0]), max(old[1], new[1])
+        if new == whole:
+            self._parts.pop(index, None)
+        else:
+            self._parts[index] = new
+        return new != old
+
+    def _bounds(self, index: int) -> _Chunk:
+        return index * self._block_size, min((index + 1) * self._block_size, self._size)
+
     def _span(self, chunk: _Chunk) -> tuple[int, int]:
-        return chunk[0] // self._block_size, -(-chunk[1] // self._block_size)
+        return chunk[0] // self._block_size, ceil_div(chunk[1], self._block_size)
 
     def _ranges(self, blocks: list[int]) -> list[tuple[int, int]]:
         ranges: list[tuple[int, int]] = []
-        for index in sorted(blocks):
-            start = index * self._block_size
-            end = min(start + self._block_size, self._size)
+        for index in sorted(set(blocks)):
+            start, end = self._parts.get(index) or self._bounds(index)
             if ranges and sum(ranges[-1]) == start:
                 start = ranges.pop()[0]
             ranges.append((start, end - start))
