@@ -3,6 +3,9 @@
 The functions here are the methods of a default `Client`, which is made on first use.
 """
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from warmfs import _moved  # noqa: F401
 from warmfs._client import Client
 from warmfs._default import on_default_client as _on_default_client
@@ -57,6 +60,17 @@ stat = _on_default_client(Client.stat)
 unregister = _on_default_client(Client.unregister)
 walk = _on_default_client(Client.walk)
 write = _on_default_client(Client.write)
+
+if _TYPE_CHECKING:
+    from warmfs import aio as aio
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports `warmfs.aio` when it is first named, since asyncio is slow to load."""
+        if name != "aio":
+            raise AttributeError(f"module 'warmfs' has no attribute {name!r}")
+        return _importlib.import_module("warmfs.aio")
+
 
 __all__ = [
     "UNSET",

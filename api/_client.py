@@ -5,18 +5,19 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from warmfs._files import version_pin
 from warmfs._files.decoding import decoded
 from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
-from warmfs._files.writer import open_writer
+from warmfs._files.writer import check_bytes, open_writer
 from warmfs._locator import Locator, Overrides
 from warmfs._ops import copying, folders, globbing, reading, removing
 from warmfs._ops.tree import Folder
 from warmfs._ops.walking import Walker
 from warmfs._runtime import Config, ResolvedUri, Runtime
+from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError, NotDirectoryError, NotFoundError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Metrics
@@ -106,34 +107,27 @@ class Client:
         """
         if size is not None:
             return self.read_ranges(uri, [(offset, size)])[0]
-        [(offset, _)] = reading.checked_ranges([(offset, 0)])
-        return reading.read_to_end(self._runtime, self._locate(uri), offset)
+        return reading.to_end(offset).run(self._runtime, self._locate(uri))
 
     def read_ranges(self, uri: UriLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """The bytes of each `(offset, size)`, in the order given, all of one version. Errors are as for `read`.
 
         Nearby ranges share a request, and the rest are fetched in parallel.
         """
-        checked = reading.checked_ranges(ranges)
-        return reading.read_ranges(self._runtime, self._locate(uri), checked)
+        checked, file = reading.checked_ranges(ranges), self._locate(uri)
+        read = reading.of_ranges(file.remote.uri, checked)
+        return read.run(self._runtime, file) if read else [b""] * len(checked)
 
     def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
         """Brings whole files into the cache, in parallel, and waits for them. A lone string or path is one URI.
 
         What does not fit the cache is evicted again. The first error is raised.
         """
-        is_single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
-        each = cast(Iterable[UriLike], [uris] if is_single else uris)
-        reading.load_all(self._locate, each)
-        self._runtime.engine.tier.flush(self.get_option("timeout"))
+        reading.prefetch(self._locate, uris, CancelToken())
 
     def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
         """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like."""
-        try:
-            memoryview(data).release()
-        except TypeError:
-            message = f'data must be bytes-like, not {type(data).__name__}; encode text, or use open(uri, "w")'
-            raise InvalidArgumentError(message) from None
+        check_bytes(data)
         with self.open(uri, "wb") as file:
             file.write(data)
 

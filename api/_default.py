@@ -25,6 +25,10 @@ def default_client() -> Client:
     return _default.get(None) or _default.setdefault(None, Client())
 
 
+def default_client_if_made() -> Client | None:
+    return _default.get(None)
+
+
 def on_default_client(method: Callable[Concatenate[Client, P], T]) -> Callable[P, T]:
     """A method of `Client` as a function of the `warmfs` module."""
 

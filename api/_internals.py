@@ -98,7 +98,7 @@ class ClientInternals:
 
     def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
         """As `data[start:end]`."""
-        return reading.read_slice(self._runtime, self._locate(uri), start, end)
+        return reading.of_slice(start, end).run(self._runtime, self._locate(uri))
 
     def copy(self, source: str, target: str, progress: Progress) -> None:
         copying.copy(self._runtime, self._locate(source), self._locate(target), progress)

@@ -108,6 +108,17 @@ class Runtime:
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
         return ResolvedUri(RemoteFile(self._handle_for(resolved), path), resolved.core, scheme)
 
+    def locate_if_ready(
+        self, scheme: str, path: str, overrides: Mapping[str, object], *, per_file_only: bool
+    ) -> ResolvedUri | None:
+        """As `locate`, for a scheme that is loaded. None if it could block."""
+        if self.closed or leftovers.under_way:
+            return None
+        registry, settings, _ = self.config
+        resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
+        handle = self._handle_for(resolved)
+        return ResolvedUri(RemoteFile(handle, path), resolved.core, scheme) if handle.is_ready else None
+
     def _handle_for(self, resolved: Resolved) -> PluginHandle:
         scheme, core = resolved.scheme, resolved.core
         key = scheme, resolved.plugin, resolved.options, core.timeout, core.retries

@@ -88,6 +88,8 @@ class BlockReader:
 
     def read(self, offset: int, size: int | None, run_start: int, token: Demand | None = None) -> ReadSteps[bytes]:
         """Up to `size` bytes, or with None all the rest; fewer only at the end of the file."""
+        if (data := self.read_if_cached(offset, size, run_start)) is not None:
+            return data
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
         if end - offset >= 2 * file.block_size and self._is_quick_to_load(ceil_div(offset, file.block_size)):

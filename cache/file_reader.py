@@ -1,6 +1,6 @@
 """Reads that block the calling thread, with the one way out: a thread that is held up reads for itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from warmfs.cache import opening
@@ -30,59 +30,57 @@ def stat(engine: Engine, source: Source, options: ReadOptions) -> FileInfo:
         return _stat_alone(source)
 
 
+def open_file(
+    engine: Engine, source: Source, options: ReadOptions, offset: int, size: int | None, *, may_block: bool
+) -> "FileReader":
+    """With `size`, one read from `offset` is all that follows. `may_block` is `BlockReader`'s."""
+    try:
+        file = engine.run(opening.open_file(engine, source, options, offset, size))
+    except StalledError:
+        file = CachedFile(source.key, opening.require_file(_stat_alone(source), source.key), engine.block_size)
+        engine.mutex.post(engine.table.add, file)
+    return FileReader(BlockReader(engine, file, source, options.readahead, size is not None, may_block=may_block))
+
+
 class FileReader:
-    """One handle's reads of the version that was current when it was made. Any thread may call it.
+    """One handle's reads of one version. Any thread may call it. Its methods take the arguments of `BlockReader`'s."""
 
-    The arguments of its methods are those of `BlockReader`'s. With `size`, one read from `offset` is all that follows.
-    """
-
-    def __init__(
-        self, engine: Engine, source: Source, options: ReadOptions, offset: int = 0, size: int | None = None
-    ) -> None:
-        try:
-            file = engine.run(opening.open_file(engine, source, options, offset, size))
-        except StalledError:
-            file = CachedFile(source.key, opening.require_file(_stat_alone(source), source.key), engine.block_size)
-            engine.mutex.post(engine.table.add, file)
-        self.file, self.memory = file, engine.memory
-        self._shared = BlockReader(engine, file, source, options.readahead, size is not None)
+    def __init__(self, shared: BlockReader) -> None:
+        self.shared, self.file, self.memory = shared, shared.file, shared.engine.memory
         self._alone: BlockReader | None = None  # during a stall
 
     def read(self, offset: int, size: int | None, run_start: int) -> bytes:
-        if (data := self._shared.read_if_cached(offset, size, run_start)) is not None:
+        if (data := self.shared.read_if_cached(offset, size, run_start)) is not None:
             return data
-        return self._run(BlockReader.read, offset, size, run_start)
+        return self.run(BlockReader.read, offset, size, run_start)
 
     def read_in_block(self, offset: int, size: int, run_start: int) -> bytes:
-        return self._run(BlockReader.read_in_block, offset, size, run_start)
+        return self.run(BlockReader.read_in_block, offset, size, run_start)
 
     def readinto(self, output: memoryview, offset: int, run_start: int) -> int:
-        return self._run(BlockReader.readinto, output, offset, run_start)
-
-    def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> list[bytes]:
-        return self._run(BlockReader.read_ranges, ranges)
+        return self.run(BlockReader.readinto, output, offset, run_start)
 
     def size(self) -> int:
-        return self._run(BlockReader.size) if self.file.size is None else self.file.size
+        return self.run(BlockReader.size) if self.file.size is None else self.file.size
 
     def load(self, token: CancelToken) -> None:
         """It stops early, with FailedPreconditionError, once `token` is cancelled."""
-        self._run(BlockReader.load, lambda: self._between_batches(token))
+        self.run(BlockReader.load, lambda: self._between_batches(token))
 
     def drop(self) -> None:
         """Forgets this version, which the store no longer has."""
-        engine = self._shared.engine
+        engine = self.shared.engine
         engine.mutex.apply(engine.table.drop, self.file)
 
     def close(self) -> None:
         """It never waits, so a finaliser may call it."""
-        self._shared.close()
+        self.shared.close()
         self._stop_reading_alone()
 
-    def _run(self, read: Callable[[BlockReader, *Args], ReadSteps[T]], *args: *Args) -> T:
+    def run(self, read: Callable[[BlockReader, *Args], ReadSteps[T]], *args: *Args) -> T:
         if self._alone and not collector.is_stalled():
             self._stop_reading_alone()
-        reader = self._alone or self._shared
+        reader = self._alone or self.shared
         while True:
             try:
                 return reader.engine.run(read(reader, *args))
@@ -96,7 +94,7 @@ class FileReader:
         if file.size is not None:
             copy.set_size(file.size)
         copy.sequential, copy.checksums = file.sequential, file.checksums
-        return BlockReader(engine, copy, self._shared.source, "off", False)
+        return BlockReader(engine, copy, self.shared.source, "off", False)
 
     def _stop_reading_alone(self) -> None:
         alone, self._alone = self._alone, None
@@ -106,7 +104,7 @@ class FileReader:
     def _between_batches(self, token: CancelToken) -> None:
         if token.cancelled:
             raise FailedPreconditionError("the prefetch was interrupted")
-        if (tier := self._shared.engine.tier).backlog > _MOST_UNWRITTEN:
+        if (tier := self.shared.engine.tier).backlog > _MOST_UNWRITTEN:
             tier.flush(TIER_TIMEOUT)
 
 

@@ -60,6 +60,10 @@ class Registry:
         same = ours is theirs if isinstance(ours, type) and isinstance(theirs, type) else _path(ours) == _path(theirs)
         return target if same else scheme
 
+    def has_loaded(self, scheme: str) -> bool:
+        """Whether `lookup` would import nothing."""
+        return scheme in self._loaded
+
     def lookup(self, scheme: str) -> tuple[str, type[FileSystem]]:
         """The canonical scheme and its plugin. UnsupportedError if there is none, or it cannot be loaded."""
         if found := self._loaded.get(scheme):

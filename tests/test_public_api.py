@@ -13,8 +13,10 @@ import click
 import pytest
 
 import warmfs
+import warmfs.aio
 import warmfs.cache
 import warmfs.testing
+from warmfs._aio.file import AsyncFile
 from warmfs._cli import cli
 from warmfs._files.reader import Reader
 from warmfs.core.metrics import METRICS
@@ -22,7 +24,7 @@ from warmfs.core.sync.slots import Slots
 from warmfs.registry.retry import Context
 
 PROMISED = Path(__file__).with_name("public_api.txt")
-MODULES = (warmfs, warmfs.cache, warmfs.testing)
+MODULES = (warmfs, warmfs.aio, warmfs.cache, warmfs.testing)
 OPERATORS = ("__init__", "__enter__", "__exit__", "__iter__", "__sub__")
 
 
@@ -40,7 +42,7 @@ def members(kind):
 
 
 def describe(name, value):
-    if inspect.isfunction(value):
+    if inspect.isroutine(value):
         yield f"{name}{signature(value)}"
         return
     yield name
@@ -71,6 +73,7 @@ def surface():
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from (f"read handle: {name}" for name in ("pread(self, offset, size)",) if signature(Reader.pread) in name)
     yield from (f"read handle: {name}" for name in ("size", "name", "mode") if hasattr(Reader, name))
+    yield from (f"async file: {name}{signature(member)}" for name, member in members(AsyncFile) if name[0] != "_")
     yield from (f"plugin context: {name}" for name in ("timeout",) if hasattr(Context, name))
     yield f"plugin context: slots.take{signature(Slots.take)}"
     entry_points = distribution("warmfs").entry_points

@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs._files.version_pin import VersionPin
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.memory.blocks import Block
-from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.errors import UnsupportedError
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 if TYPE_CHECKING:
@@ -75,9 +76,7 @@ class Reader(io.BufferedIOBase):
                 self._memory.hits += 1
                 self._position = end
                 return data
-        limit = _limit(size)
-        if limit is None and size is not None and size < -1:
-            raise InvalidArgumentError(f"read length must be non-negative or -1, not {size}")
+        limit = read_limit(size)
         data = (
             b""
             if limit == 0 and self._check_open()
@@ -109,7 +108,7 @@ class Reader(io.BufferedIOBase):
         return count
 
     def read1(self, size: int | None = -1, /) -> bytes:
-        data = self._rest_of_block(self._position, _limit(size))
+        data = self._rest_of_block(self._position, size_limit(size))
         self._position += len(data)
         return data
 
@@ -134,7 +133,7 @@ class Reader(io.BufferedIOBase):
                     self._position = end - shift
                     return line
         self._check_open()
-        limit, pieces = _limit(size), []
+        limit, pieces = size_limit(size), []
         stop = LARGEST_FILE if limit is None else position + limit
         while position < stop and (piece := self._rest_of_block(position, min(stop - position, _LINE_PIECE))):
             found = piece.find(b"\n") + 1
@@ -217,15 +216,8 @@ class Reader(io.BufferedIOBase):
 
     def _resolve(self, offset: int, whence: int) -> int:
         self._check_open()
-        if whence == os.SEEK_CUR:
-            offset += self._position
-        elif whence == os.SEEK_END:
-            offset += self._run(FileReader.size)
-        elif whence != os.SEEK_SET:
-            raise InvalidArgumentError(f"whence must be 0, 1 or 2, not {whence!r}")
-        if offset < 0:
-            raise InvalidArgumentError(f"{self.name}: cannot seek to {offset}, before the start", filename=self.name)
-        return offset
+        size = self._run(FileReader.size) if whence == os.SEEK_END else 0
+        return seek_target(self.name, offset, whence, self._position, size)
 
     def _run(self, action: Callable[[FileReader], T]) -> T:
         self._check_open()
@@ -257,10 +249,6 @@ class Reader(io.BufferedIOBase):
                 return data
         size = LARGEST_FILE if limit is None else limit
         return self._run(lambda reader: reader.read_in_block(position, size, self._run_start))
-
-
-def _limit(size: int | None) -> int | None:
-    return None if size is None or (size := operator.index(size)) < 0 else size
 
 
 def _writable(buffer: "WriteableBuffer") -> memoryview:

@@ -13,20 +13,20 @@ from warmfs.core.sync.once import FirstWins
 
 T = TypeVar("T")
 
-_MOST_FRESH_STARTS = 4  # a file that changes faster than it can be read must still end in an error
+MOST_FRESH_STARTS = 4  # a file that changes faster than it can be read must still end in an error
 
 
 def stat(runtime: Runtime, file: ResolvedUri) -> FileInfo:
     if not file.remote.handle.kind.cacheable:
         return file.remote.stat()
-    return file_reader.stat(runtime.engine, file.remote, _read_options(file))
+    return file_reader.stat(runtime.engine, file.remote, read_options(file))
 
 
 def read_once(
     runtime: Runtime, file: ResolvedUri, offset: int, size: int | None, action: Callable[[FileReader], T]
 ) -> T:
     """Runs `action` on one version, starting over if the file changes meanwhile."""
-    tries_left = _MOST_FRESH_STARTS
+    tries_left = MOST_FRESH_STARTS
     while True:
         reader = None
         try:
@@ -41,13 +41,15 @@ def read_once(
                 reader.close()
 
 
-def _open_reader(runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None) -> FileReader:
-    if file.remote.handle.kind.cacheable:
-        return FileReader(runtime.engine, file.remote, _read_options(file), offset, size)
-    return FileReader(runtime.direct_engine, file.remote, ReadOptions(), offset, size)
+def _open_reader(
+    runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None, *, may_block: bool = True
+) -> FileReader:
+    is_cacheable = file.remote.handle.kind.cacheable
+    engine, options = (runtime.engine, read_options(file)) if is_cacheable else (runtime.direct_engine, ReadOptions())
+    return file_reader.open_file(engine, file.remote, options, offset, size, may_block=may_block)
 
 
-def _read_options(file: ResolvedUri) -> ReadOptions:
+def read_options(file: ResolvedUri) -> ReadOptions:
     return ReadOptions(file.options.stat_max_age, file.options.immutable, file.options.readahead)
 
 
@@ -55,14 +57,22 @@ class VersionPin:
     """The one version that a handle reads. Any thread may call it.
 
     The first result that any caller gets settles it. Until then, a change of the file is mended by opening it again.
-    With `expected`, the version is known already and the file is opened on first use.
+    With `expected`, the version is known already and the file is opened on first use. With `opened`, it is open.
     """
 
-    def __init__(self, runtime: Runtime, locate: Callable[[], ResolvedUri], expected: FileInfo | None = None) -> None:
-        self._runtime, self._locate, self._expected = runtime, locate, expected
-        self._file: ResolvedUri | None = None
+    def __init__(
+        self,
+        runtime: Runtime,
+        locate: Callable[[], ResolvedUri],
+        expected: FileInfo | None = None,
+        *,
+        opened: FileReader | None = None,
+        may_block: bool = True,
+    ) -> None:
+        self._runtime, self._locate, self._expected, self._may_block = runtime, locate, expected, may_block
+        self._file = locate() if opened else None
         self._settled: FirstWins[FileReader] = FirstWins()
-        self._candidate = None if expected else self._open()  # the one to try, until one is settled
+        self._candidate = None if expected else opened or self._open()  # the one to try, until one is settled
 
     @property
     def reader(self) -> FileReader | None:
@@ -76,10 +86,18 @@ class VersionPin:
         assert self._expected
         return self._expected
 
+    def current(self) -> FileReader:
+        """The reader to try next. It makes a request only for an `expected` version that is not yet open."""
+        return self._settled.get() or self._candidate or self._reopen()
+
+    def settles_on(self, reader: FileReader) -> bool:
+        """Call it when a reader has a result. False if another version was first, so that the result is void."""
+        return self._settled.offer(reader) is reader
+
     def run(self, action: Callable[[FileReader], T]) -> T:
-        tries_left = _MOST_FRESH_STARTS
+        tries_left = MOST_FRESH_STARTS
         while True:
-            reader = self._settled.get() or self._candidate or self._reopen()
+            reader = self.current()
             try:
                 result = action(reader)
             except FileChangedError:
@@ -89,7 +107,7 @@ class VersionPin:
                 if self._settled.get() is None and self._candidate is reader:
                     self._reopen()
             else:
-                if self._settled.offer(reader) is reader:
+                if self.settles_on(reader):
                     return result
             if self._settled.get() is not reader:
                 reader.close()
@@ -101,10 +119,10 @@ class VersionPin:
 
     def _open(self) -> FileReader:
         file = self._file = self._file or self._locate()
-        tries_left = _MOST_FRESH_STARTS
+        tries_left = MOST_FRESH_STARTS
         while True:
             try:
-                return _open_reader(self._runtime, file)
+                return _open_reader(self._runtime, file, may_block=self._may_block)
             except FileChangedError:
                 if not (tries_left := tries_left - 1):
                     raise

@@ -15,6 +15,7 @@ from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
+    InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
     UnsupportedError,
@@ -32,6 +33,14 @@ _COMPRESSORS: dict[str, Callable[[], Any]] = {
     "bz2": lambda: importlib.import_module("bz2").BZ2Compressor(),
     "xz": lambda: importlib.import_module("lzma").LZMACompressor(),
 }
+
+
+def check_bytes(data: "ReadableBuffer") -> None:
+    try:
+        memoryview(data).release()
+    except TypeError:
+        message = f'data must be bytes-like, not {type(data).__name__}; encode text, or use open(uri, "w")'
+        raise InvalidArgumentError(message) from None
 
 
 def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "FileWriter | TextWriter":

@@ -11,20 +11,27 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.core import get_compression
 from fsspec.utils import isfilelike
 
-from warmfs._fsspec.batching import batch, current_batch, outcomes, run_or_queue
-from warmfs._fsspec.listing import ListingFileSystem
-from warmfs._fsspec.storage_options import refuse_versions, translate
+from warmfs._fsspec.batching import (
+    batch,
+    checked_ranges,
+    current_batch,
+    kept_results,
+    outcomes,
+    raise_first,
+    run_or_queue,
+)
+from warmfs._fsspec.coroutines import CoroutineFileSystem
+from warmfs._fsspec.storage_options import refuse_versions
 from warmfs._internals import COMPRESSIONS, commit_if_dropped, has_wildcards
 from warmfs._ops.tree import MISSING
 from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnsupportedError
 from warmfs.fs_plugins._objectstore.store import ObjectStore
-from warmfs.registry.options.values import FrozenMapping
 
 _COPY_BUFFER = 2**21
 
 
-class WarmFileSystem(ListingFileSystem):
-    """Synchronous, and safe for any thread. `storage_options` are warmfs's options, or the usual ones of s3fs."""
+class WarmFileSystem(CoroutineFileSystem):
+    """Safe for any thread and any loop. `storage_options` are warmfs's options, or the usual ones of s3fs."""
 
     def open(
         self,
@@ -47,11 +54,7 @@ class WarmFileSystem(ListingFileSystem):
         formatting = {name: kwargs.pop(name, None) for name in ("encoding", "errors", "newline", "compression")}
         if "b" in mode:
             formatting = {"compression": formatting["compression"]}
-        scheme = uri.partition(":")[0]
-        options = translate(scheme, kwargs)
-        if "upload_headers" in options:  # an ACL for one file must not drop the filesystem's encryption
-            shared = self._internals.overrides_for(scheme).get("upload_headers", {})
-            options["upload_headers"] = FrozenMapping({**shared, **options["upload_headers"]})
+        options = self._file_options(uri, kwargs)
         open_file = functools.partial(self._client.open, uri, mode, **formatting, **options)
         file = open_file() if "r" in mode else self._with_parents(path, open_file)
         commit_if_dropped(file)  # programs rely on it: write_parquet(fs.open(path, "wb"))
@@ -79,27 +82,13 @@ class WarmFileSystem(ListingFileSystem):
         paths = self.expand_path(path, recursive=recursive)
         if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
             return self.cat_file(paths[0], **kwargs)
-        results = dict(zip(paths, outcomes(lambda each: self.cat_file(each, **kwargs), paths), strict=True))
-        for each, result in list(results.items()):
-            if isinstance(result, Exception) and on_error != "return":
-                # Only what is not there may be left out: to Zarr, an absent chunk is one of fill values.
-                if not isinstance(result, IsADirectoryError) and not (
-                    on_error == "omit" and isinstance(result, MISSING)
-                ):
-                    raise result
-                del results[each]
-        return results
+        return kept_results(paths, outcomes(lambda each: self.cat_file(each, **kwargs), paths), on_error)
 
     def cat_ranges(
         self, paths: list[str], starts: Any, ends: Any, max_gap: object = None, on_error: str = "return", **kwargs: Any
     ) -> list[Any]:
-        starts, ends = (each if isinstance(each, list | tuple) else [each] * len(paths) for each in (starts, ends))
-        if not isinstance(paths, list | tuple) or not len(paths) == len(starts) == len(ends):
-            raise InvalidArgumentError("paths must be a list, with as many starts and ends")
-        results = outcomes(lambda each: self.cat_file(*each), zip(paths, starts, ends, strict=True))
-        if on_error != "return" and (error := next((each for each in results if isinstance(each, Exception)), None)):
-            raise error
-        return results
+        results = outcomes(lambda each: self.cat_file(*each), checked_ranges(paths, starts, ends))
+        return results if on_error == "return" else raise_first(results)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
         def write() -> None:

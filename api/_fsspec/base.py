@@ -8,9 +8,11 @@ from fsspec.utils import stringify_path
 
 from warmfs._client import Client
 from warmfs._default import default_client
+from warmfs._fsspec.storage_options import translate
 from warmfs._fsspec.views import View
 from warmfs._internals import ClientInternals, Location
 from warmfs.core.errors import InvalidArgumentError
+from warmfs.registry.options.values import FrozenMapping
 
 
 class BaseFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -20,7 +22,7 @@ class BaseFileSystem(AbstractFileSystem):  # type: ignore[misc]
     scheme: ClassVar[str | None] = None
 
     def __init__(self, **storage_options: Any) -> None:
-        super().__init__()
+        AbstractFileSystem.__init__(self)  # not that of the async base, which starts fsspec's shared loop
         self._view = View(default_client(), storage_options)
         # On an object store mkdir writes nothing, yet DuckDB lists the folder that it has just made.
         # The next put, copy or removal forgets them, and the store alone answers again.
@@ -59,6 +61,15 @@ class BaseFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if len(scheme) < 2:
             raise InvalidArgumentError("a warm:// URL starts with a scheme, as in warm://s3/bucket/key")
         return f"{scheme}://{'/' * (scheme == 'file')}{rest}"
+
+    def _file_options(self, uri: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of fsspec's `open` as per-file options."""
+        scheme = uri.partition(":")[0]
+        options = translate(scheme, arguments)
+        if "upload_headers" in options:  # an ACL for one file must not drop the filesystem's encryption
+            shared = self._internals.overrides_for(scheme).get("upload_headers", {})
+            options["upload_headers"] = FrozenMapping({**shared, **options["upload_headers"]})
+        return options
 
     def _location(self, path: str) -> Location:
         return self._internals.locate(self._uri(path))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.tree import MISSING
+from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.process import signals
 
 _CALLS_AT_ONCE = 32
@@ -62,3 +64,27 @@ def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
     items = list(items)
     return map_in_parallel(outcome, items, _CALLS_AT_ONCE) if len(items) > 1 else [*map(outcome, items)]
+
+
+def checked_ranges(paths: list[str], starts: Any, ends: Any) -> list[tuple[str, Any, Any]]:
+    starts, ends = (each if isinstance(each, list | tuple) else [each] * len(paths) for each in (starts, ends))
+    if not isinstance(paths, list | tuple) or not len(paths) == len(starts) == len(ends):
+        raise InvalidArgumentError("paths must be a list, with as many starts and ends")
+    return list(zip(paths, starts, ends, strict=True))
+
+
+def raise_first(results: list[Any]) -> list[Any]:
+    if error := next((each for each in results if isinstance(each, Exception)), None):
+        raise error
+    return results
+
+
+def kept_results(paths: list[str], results: list[Any], on_error: str) -> dict[str, Any]:
+    """What `cat` returns. Only what is not there may be left out: to Zarr, an absent chunk is one of fill values."""
+    kept = {}
+    for path, result in zip(paths, results, strict=True):
+        if not isinstance(result, Exception) or on_error == "return":
+            kept[path] = result
+        elif not isinstance(result, IsADirectoryError) and not (on_error == "omit" and isinstance(result, MISSING)):
+            raise result
+    return kept

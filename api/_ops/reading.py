@@ -1,22 +1,39 @@
 """Reads that need no file object. Each is of one version, and starts over if the file changes meanwhile."""
 
+import itertools
+import os
 from collections.abc import Callable, Iterable
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from warmfs._files import version_pin
 from warmfs._locator import Locator
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
+from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.spans import merged_spans
-from warmfs.cache.task import CancelToken
+from warmfs.cache.task import CancelToken, ReadSteps
 from warmfs.core.errors import InvalidArgumentError, OutOfRangeError
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.uri import UriLike
 
+T = TypeVar("T")
+
 _PIECE_SIZE = 2**21
 
 Ranges = list[tuple[int, int]]  # offsets and sizes
+
+
+class Read(NamedTuple, Generic[T]):
+    """One read, for a thread or a loop to carry out. `offset` and `size` say what its first request should bring."""
+
+    offset: int
+    size: int
+    steps: Callable[[BlockReader], ReadSteps[T]]
+
+    def run(self, runtime: Runtime, file: ResolvedUri) -> T:
+        return version_pin.read_once(runtime, file, self.offset, self.size, lambda reader: reader.run(self.steps))
 
 
 def checked_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -27,35 +44,37 @@ def checked_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
     return [check_range(*pair) for pair in pairs]
 
 
-def read_to_end(runtime: Runtime, file: ResolvedUri, offset: int) -> bytes:
-    return version_pin.read_once(runtime, file, offset, LARGEST_FILE, lambda reader: reader.read(offset, None, offset))
+def to_end(offset: int) -> Read[bytes]:
+    offset, _ = check_range(offset, 0)
+    return Read(offset, LARGEST_FILE, lambda reader: reader.read(offset, None, offset))
 
 
-def read_ranges(runtime: Runtime, file: ResolvedUri, ranges: Ranges) -> list[bytes]:
-    def read_all(reader: FileReader) -> list[bytes]:
-        pieces = reader.read_ranges(ranges)
+def of_ranges(uri: str, ranges: Ranges) -> Read[list[bytes]] | None:
+    """None if no range has a byte."""
+
+    def steps(reader: BlockReader) -> ReadSteps[list[bytes]]:
+        pieces = yield from reader.read_ranges(ranges)
         for (offset, size), piece in zip(ranges, pieces, strict=True):
             if size and not piece:
-                uri = file.remote.uri
                 raise OutOfRangeError(f"{uri}: offset {offset} is at or past the end of the file", filename=uri)
         return pieces
 
     if not any(size for _, size in ranges):
-        return [b""] * len(ranges)
+        return None
     offset, end = next(merged_spans(ranges, LARGEST_FILE, 1, LARGEST_FILE), (0, 1))
-    return version_pin.read_once(runtime, file, offset, end - offset, read_all)
+    return Read(offset, end - offset, steps)
 
 
-def read_slice(runtime: Runtime, file: ResolvedUri, start: int, end: int | None) -> bytes:
+def of_slice(start: int, end: int | None) -> Read[bytes]:
     """As `data[start:end]`: a negative bound counts from the end, and none is out of range."""
     from_the_end = start < 0 or (end or 0) < 0
 
-    def read(reader: FileReader) -> bytes:
-        offset, stop = slice(start, end).indices(reader.size())[:2] if from_the_end else (start, end)
-        return reader.read(offset, None if stop is None else max(stop - offset, 0), offset)
+    def steps(reader: BlockReader) -> ReadSteps[bytes]:
+        offset, stop = slice(start, end).indices((yield from reader.size()))[:2] if from_the_end else (start, end)
+        return (yield from reader.read(offset, None if stop is None else max(stop - offset, 0), offset))
 
     size = 1 if from_the_end else LARGEST_FILE if end is None else end - start
-    return version_pin.read_once(runtime, file, max(start, 0), max(size, 1), read)
+    return Read(max(start, 0), max(size, 1), steps)
 
 
 def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], None]) -> None:
@@ -70,9 +89,10 @@ def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterab
     version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
 
 
-def load_all(locate: Locator, uris: Iterable[UriLike]) -> None:
+def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
     """Brings whole files into the cache. One that is never cached is only opened, so that its errors show."""
-    runtime, token = locate.runtime, CancelToken()
+    runtime, is_single = locate.runtime, isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
+    each = cast(Iterable[UriLike], [uris] if is_single else uris)
 
     def load(uri: UriLike) -> None:
         if (file := locate(uri)).remote.handle.kind.cacheable:
@@ -81,6 +101,12 @@ def load_all(locate: Locator, uris: Iterable[UriLike]) -> None:
             version_pin.read_once(runtime, file, 0, 1, FileReader.size)
 
     try:
-        map_in_parallel(load, uris, runtime.engine.scheduler.width, repeatable=True)
+        map_in_parallel(
+            load,
+            itertools.takewhile(lambda _: not token.cancelled, each),
+            runtime.engine.scheduler.width,
+            repeatable=True,
+        )
     finally:
         token.cancelled = True  # after Ctrl-C, some are still under way
+    runtime.engine.tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))

@@ -42,13 +42,31 @@ def is_stalled() -> bool:
     return _stalled is not None and _running_collection() is _stalled
 
 
+class StallWatch:
+    """One waiter's looks at the collector, which come `POLL` seconds apart."""
+
+    __slots__ = ("_looks", "_seen")
+
+    def __init__(self) -> None:
+        self._seen: object = None
+        self._looks = 0
+
+    def look(self) -> None:
+        """StalledError if one collection has lasted through many looks."""
+        global _stalled
+        running = _running_collection()
+        self._seen, self._looks = running, self._looks + 1 if running is self._seen else 1
+        if running is not None and (self._looks >= _LOOKS_AT_A_STALL or running is _stalled):
+            _stalled = running
+            raise StalledError
+
+
 def acquire(lock: Lock, timeout: float | None = None, give_up: Callable[[], object] | None = None) -> bool:
     """Waits for a lock. False after `timeout` seconds, or once `give_up()` is true.
 
-    StalledError if one collection lasts through many looks, or the interpreter has ended its other threads.
+    StalledError if the collector has stalled, or the interpreter has ended its other threads.
     """
-    global _stalled
-    deadline, seen, looks = None if timeout is None else time.monotonic() + timeout, None, 0
+    deadline, watch = None if timeout is None else time.monotonic() + timeout, None
     while not (give_up and give_up()):
         if sys.is_finalizing():
             raise StalledError
@@ -57,9 +75,5 @@ def acquire(lock: Lock, timeout: float | None = None, give_up: Callable[[], obje
             return True
         if left < POLL:
             break
-        running = _running_collection()
-        seen, looks = running, looks + 1 if running is seen else 1
-        if running is not None and (looks >= _LOOKS_AT_A_STALL or running is _stalled):
-            _stalled = running
-            raise StalledError
+        (watch := watch or StallWatch()).look()
     return False

@@ -72,14 +72,14 @@ class ThreadPool:
             self._mutex.post(self._free, worker)
 
     def wait(self, completion: Completion[Any]) -> None:
-        completion.wait(on_poll=self._check_threads)
+        completion.wait(on_poll=self.check_threads)
 
     def end_idle_threads(self) -> None:
         for worker in self._idle.copy():
             self._mutex.post(self._dismiss, worker)
 
-    def _check_threads(self) -> None:
-        """The busy threads may be slow, or be waiting for the backlog themselves."""
+    def check_threads(self) -> None:
+        """StalledError if jobs wait for a thread. The busy ones may be slow, or be waiting for those jobs."""
         if self._backlog and (not self._busy or self.now() - self._backlog_moved_at > _BACKLOG_TIMEOUT):
             raise StalledError
 

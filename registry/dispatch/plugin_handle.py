@@ -46,6 +46,11 @@ class PluginHandle:
             self._id = self.plugin.store_id
         return self._id
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether `plugin` and `id` are at hand."""
+        return self._id is not None
+
     def close(self) -> None:
         self._closed = True
         while self._plugin.made:

@@ -34,4 +34,4 @@ def test_a_server_that_mistakes_a_suffix_range_is_still_read_by_ranges(faulty, m
     faulty.script(fault)
     with make_client(retries=0).open(url) as file:
         assert file.pread(7 * BLOCK, 9) == data[7 * BLOCK :][:9]
-    assert faulty.requests[-1].headers["range"] == f"bytes={7 * BLOCK}-{8 * BLOCK - 1}"
+    assert faulty.requests[-1].headers["range"] == f"bytes={7 * BLOCK}-{7 * BLOCK + 2**14 - 1}"

@@ -1,0 +1,177 @@
+"""A client's calls as coroutines."""
+
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from warmfs._aio import reads, writer
+from warmfs._aio.decoding import DecompressedReader, TextReader
+from warmfs._aio.file import AsyncFile, Opening
+from warmfs._aio.offload import in_thread, iterate_in_thread
+from warmfs._aio.reader import AsyncReader
+from warmfs._client import Client
+from warmfs._default import default_client, default_client_if_made
+from warmfs._files.modes import parse_mode
+from warmfs._files.writer import check_bytes, open_writer
+from warmfs._locator import Locator
+from warmfs._ops import reading
+from warmfs._ops.tree import MISSING
+from warmfs.cache.task import CancelToken
+from warmfs.core.errors import InvalidArgumentError
+from warmfs.core.file_info import FileInfo
+from warmfs.core.uri import UriLike
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _on_a_thread(
+    method: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        uri = next(iter((*args, *kwargs.values())), None)
+        return await in_thread(lambda: method(self._client(), *args, **kwargs), uri)
+
+    return call
+
+
+class AsyncClient:
+    """The calls of `client`, or of the default client, as coroutines. Any number of loops may use it.
+
+    Arguments, results and errors are those of `Client`. A change to a store that has begun is not stopped by
+    cancelling it, unless it is a write that has not reached its commit.
+    """
+
+    def __init__(self, client: Client | None = None) -> None:
+        if not isinstance(client, Client | None):
+            raise InvalidArgumentError(f"AsyncClient wraps a warmfs.Client, not {type(client).__name__}")
+        self._given = client
+
+    def _client(self) -> Client:
+        return self._given or default_client()
+
+    async def _locator(self) -> Locator:
+        return (self._given or default_client_if_made() or await in_thread(default_client))._locate
+
+    async def _read(self, uri: UriLike, read: reading.Read[T]) -> T:
+        locator = await self._locator()
+        return await reads.read_once(locator.runtime, await reads.locate(locator, uri), read)
+
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: str = "rb",
+        *,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        compression: str | None = None,
+        **per_file_options: Any,
+    ) -> Opening:
+        """As `Client.open`, for `async with` or `await`.
+
+        The file has the coroutines `read`, `pread`, `readline`, `seek`, `write` and `close`, a plain `tell`, and
+        lines for `async for`.
+        """
+
+        async def open_file() -> AsyncFile:
+            locator = await self._locator()
+            runtime, file = locator.runtime, await reads.locate(locator, uri, per_file_options)
+            parsed = parse_mode(mode, encoding, errors, newline, compression, name := file.remote.uri)
+            if parsed.action != "r":
+                return writer.AsyncWriter(
+                    await in_thread(lambda: open_writer(runtime, file, parsed), name, writer.abort)
+                )
+            binary: AsyncFile
+            if parsed.compression:
+                plain = functools.partial(self._client().open, uri, compression=parsed.compression, **per_file_options)
+                binary = DecompressedReader(await in_thread(plain, name))
+            else:
+                binary = AsyncReader(await reads.pin_version(runtime, file), name)
+            return TextReader(binary, parsed) if parsed.encoding else binary
+
+        return Opening(open_file)
+
+    async def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
+        """As `Client.read`."""
+        if size is not None:
+            return (await self.read_ranges(uri, [(offset, size)]))[0]
+        return await self._read(uri, reading.to_end(offset))
+
+    async def read_ranges(self, uri: UriLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        """As `Client.read_ranges`."""
+        checked, locator = reading.checked_ranges(ranges), await self._locator()
+        file = await reads.locate(locator, uri)
+        read = reading.of_ranges(file.remote.uri, checked)
+        return await reads.read_once(locator.runtime, file, read) if read else [b""] * len(checked)
+
+    async def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
+        """As `Client.prefetch`. Cancelling it stops the downloads."""
+        locator, token = await self._locator(), CancelToken()
+        try:
+            await in_thread(lambda: reading.prefetch(locator, uris, token), uris)
+        finally:
+            token.cancelled = True
+
+    async def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
+        """As `Client.write`."""
+        check_bytes(data)
+        async with self.open(uri, "wb") as file:
+            await file.write(data)
+
+    async def stat(self, uri: UriLike) -> FileInfo:
+        """As `Client.stat`."""
+        locator = await self._locator()
+        return await reads.stat(locator.runtime, await reads.locate(locator, uri))
+
+    async def exists(self, uri: UriLike) -> bool:
+        """As `Client.exists`."""
+        return await self._stat_if_there(uri) is not None
+
+    async def isfile(self, uri: UriLike) -> bool:
+        """As `Client.isfile`."""
+        return (info := await self._stat_if_there(uri)) is not None and not info.is_dir
+
+    async def isdir(self, uri: UriLike) -> bool:
+        """As `Client.isdir`."""
+        return (info := await self._stat_if_there(uri)) is not None and info.is_dir
+
+    async def _stat_if_there(self, uri: UriLike) -> FileInfo | None:
+        try:
+            return await self.stat(uri)
+        except MISSING:
+            return None
+
+    def walk(self, uri: UriLike) -> AsyncIterator[tuple[str, list[str], list[str]]]:
+        """As `Client.walk`, for `async for`."""
+        return iterate_in_thread(lambda: self._client().walk(uri), uri)
+
+    copy = _on_a_thread(Client.copy)
+    glob = _on_a_thread(Client.glob)
+    invalidate = _on_a_thread(Client.invalidate)
+    listdir = _on_a_thread(Client.listdir)
+    makedirs = _on_a_thread(Client.makedirs)
+    mkdir = _on_a_thread(Client.mkdir)
+    remove = _on_a_thread(Client.remove)
+    rename = _on_a_thread(Client.rename)
+    rmdir = _on_a_thread(Client.rmdir)
+    rmtree = _on_a_thread(Client.rmtree)
+
+
+class AsyncInternals:
+    """As `ClientInternals`: what the adapter's coroutines may use beyond the public ones."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = AsyncClient(client)
+
+    async def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
+        """As `data[start:end]`."""
+        return await self.client._read(uri, reading.of_slice(start, end))
+
+    async def open_writer(self, open_plain: Callable[[], Any], uri: str | None) -> AsyncFile:
+        return writer.AsyncWriter(await in_thread(open_plain, uri, writer.abort))

@@ -1,0 +1,74 @@
+"""The async file for modes w, x and a."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from warmfs._aio.file import AsyncFile
+from warmfs._aio.offload import Call
+from warmfs._files.writer import FileWriter, TextWriter
+from warmfs._leftovers import BRIEFLY
+from warmfs.core.errors import FailedPreconditionError
+from warmfs.core.sync.completion import Completion
+
+T = TypeVar("T")
+
+
+def abort(file: FileWriter | TextWriter) -> None:
+    file.__exit__(BaseException, None, None)
+
+
+class AsyncWriter(AsyncFile):
+    """Makes the plain writer's calls on threads, in order. After a cancelled write, the file is never written."""
+
+    def __init__(self, file: FileWriter | TextWriter) -> None:
+        super().__init__(file.name, file.mode)
+        self._file = file
+        self._last: Completion[Any] | None = None
+        self._was_cancelled = False
+
+    async def write(self, data: Any, /) -> int:
+        self._check_open()
+        self._check_sound()
+        try:
+            return await self._queue(functools.partial(self._file.write, data)).outcome()
+        except asyncio.CancelledError:
+            self._was_cancelled = True
+            raise
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._file.tell()
+
+    async def close(self) -> None:
+        """Commits the file. Cancelling it does not stop the commit."""
+        if not self.closed:
+            self.closed = True
+            await self._queue(self._commit).outcome()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            await self.close()
+        elif not self.closed:
+            self.closed = True
+            aborting = self._queue(functools.partial(abort, self._file))
+            if kind is GeneratorExit:  # a coroutine that is being collected cannot wait
+                return
+            with contextlib.suppress(TimeoutError):  # a stuck write must not hold up a cancellation
+                async with asyncio.timeout(None if issubclass(kind, Exception) else BRIEFLY):
+                    await aborting.outcome()
+
+    def _queue(self, action: Callable[[], T]) -> Call[T]:
+        call = self._last = Call(action, self.name, self._last)
+        return call
+
+    def _commit(self) -> None:
+        with self._file:
+            self._check_sound()
+
+    def _check_sound(self) -> None:
+        if self._was_cancelled:
+            message = f"{self.name}: an earlier write was cancelled, so the file is not written"
+            raise FailedPreconditionError(message, filename=self.name)

@@ -1,0 +1,169 @@
+"""fsspec's coroutines on the adapter. Reads and stats run on the caller's loop, and the rest on threads."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any
+
+from fsspec.asyn import AbstractAsyncStreamedFile, AsyncFileSystem, get_loop
+
+from warmfs._aio.client import AsyncInternals
+from warmfs._aio.file import AsyncFile
+from warmfs._aio.offload import in_thread, iterate_in_thread
+from warmfs._fsspec.batching import checked_ranges, kept_results, raise_first
+from warmfs._fsspec.listing import Info, ListingFileSystem
+from warmfs._fsspec.storage_options import refuse_versions
+
+_READS_AT_ONCE = 256
+
+
+class _EitherMode:
+    """Stands for both values of `asynchronous`.
+
+    fsspec's wrappers refuse a filesystem whose mode is not their own, and Zarr rebuilds one from JSON unless it is
+    true. The adapter needs no loop of its own, so each instance serves both.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, bool | _EitherMode)
+
+    def __xor__(self, other: object) -> bool:
+        return False
+
+    __rxor__ = __xor__
+
+
+def _on_a_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+    async def call(self: ListingFileSystem, *args: Any, batch_size: object = None, **kwargs: Any) -> Any:
+        return await in_thread(functools.partial(getattr(self, name), *args, **kwargs), _site(self, *args))
+
+    return call
+
+
+def _site(filesystem: ListingFileSystem, path: object = None, *_: object) -> str | None:
+    return filesystem._uri(path) if isinstance(path, str) and filesystem.scheme else None
+
+
+class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[misc]
+    """The plain methods stay on the caller's thread: fsspec's shared loop hangs after a fork and under h5py."""
+
+    mirror_sync_methods = False
+    asynchronous = _EitherMode()
+    batch_size = None
+
+    @property
+    def loop(self) -> Any:
+        """For libraries that run the coroutines from a thread."""
+        return get_loop()
+
+    @property
+    def _aio(self) -> AsyncInternals:
+        return AsyncInternals(self._client)
+
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        refuse_versions(kwargs)
+        return await self._aio.read_slice(self._uri(path), start or 0, end)
+
+    async def _cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
+        paths = await self._expand_path(path, recursive=recursive)
+        if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
+            return await self._cat_file(paths[0], **kwargs)
+        return kept_results(paths, await _outcomes(lambda each: self._cat_file(each, **kwargs), paths), on_error)
+
+    async def _cat_ranges(
+        self,
+        paths: list[str],
+        starts: Any,
+        ends: Any,
+        max_gap: object = None,
+        batch_size: object = None,
+        on_error: str = "return",
+        **kwargs: Any,
+    ) -> list[Any]:
+        results = await _outcomes(lambda each: self._cat_file(*each, **kwargs), checked_ranges(paths, starts, ends))
+        return results if on_error == "return" else raise_first(results)
+
+    async def _info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:
+        refuse_versions(kwargs)
+        if refresh:
+            await in_thread(lambda: self.invalidate_cache(path))
+        return self._describe(self._strip_protocol(path), await self._aio.client.stat(self._uri(path)))
+
+    async def _exists(self, path: str, **kwargs: Any) -> bool:
+        return await self._aio.client.exists(self._uri(path))
+
+    async def _isfile(self, path: str) -> bool:
+        return await self._aio.client.isfile(self._uri(path))
+
+    async def _isdir(self, path: str) -> bool:
+        return await self._aio.client.isdir(self._uri(path))
+
+    def _walk(self, path: str, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
+        return iterate_in_thread(functools.partial(self.walk, path, *args, **kwargs), _site(self, path))
+
+    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> Any:
+        if "r" not in mode:
+            return await self._aio.open_writer(functools.partial(self.open, path, mode, **kwargs), _site(self, path))
+        if "b" not in mode or kwargs.get("compression"):
+            raise ValueError("open_async reads only plain bytes; warmfs.aio.open also reads text and compressed files")
+        kwargs.pop("compression", None)
+        uri = self._uri(path)
+        file = await self._aio.client.open(uri, mode, **self._file_options(uri, kwargs))
+        return _StreamedFile(self, self._strip_protocol(path), file, await file.seek(0, 2))
+
+    _copy = _on_a_thread("copy")
+    _cp_file = _on_a_thread("cp_file")
+    _du = _on_a_thread("du")
+    _expand_path = _on_a_thread("expand_path")
+    _find = _on_a_thread("find")
+    _get = _on_a_thread("get")
+    _get_file = _on_a_thread("get_file")
+    _glob = _on_a_thread("glob")
+    _ls = _on_a_thread("ls")
+    _makedirs = _on_a_thread("makedirs")
+    _mkdir = _on_a_thread("mkdir")
+    _mv_file = _on_a_thread("mv")
+    _pipe = _on_a_thread("pipe")
+    _pipe_file = _on_a_thread("pipe_file")
+    _put = _on_a_thread("put")
+    _put_file = _on_a_thread("put_file")
+    _rm = _on_a_thread("rm")
+    _rm_file = _on_a_thread("rm_file")
+    _rmdir = _on_a_thread("rmdir")
+
+
+class _StreamedFile(AbstractAsyncStreamedFile):  # type: ignore[misc]
+    """fsspec's async file, whose `seek` is no coroutine."""
+
+    def __init__(self, filesystem: CoroutineFileSystem, path: str, file: AsyncFile, size: int) -> None:
+        self._file = file
+        super().__init__(filesystem, path, "rb", cache_type="none", size=size)
+
+    async def read(self, length: int | None = -1) -> Any:
+        await self._file.seek(self.loc)
+        data = await self._file.read(length)
+        self.loc += len(data)
+        return data
+
+    async def close(self) -> None:
+        self.closed = True
+        await self._file.close()
+
+    def __del__(self) -> None:
+        """The file below has a finaliser, and the inherited one would not await `close`."""
+
+
+async def _outcomes(action: Callable[[Any], Coroutine[Any, Any, Any]], items: Iterable[Any]) -> list[Any]:
+    """Each item's result or exception."""
+    results = list(items)
+    numbered = enumerate(results)
+
+    async def work() -> None:
+        for number, item in numbered:
+            try:
+                results[number] = await action(item)
+            except Exception as error:
+                results[number] = error
+
+    await asyncio.gather(*(work() for _ in results[:_READS_AT_ONCE]))
+    return results

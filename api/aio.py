@@ -1,0 +1,50 @@
+"""warmfs for asyncio: the calls that do I/O, as coroutines over the default client."""
+
+from warmfs._aio.client import AsyncClient
+
+_default = AsyncClient()
+
+copy = _default.copy
+exists = _default.exists
+glob = _default.glob
+invalidate = _default.invalidate
+isdir = _default.isdir
+isfile = _default.isfile
+listdir = _default.listdir
+makedirs = _default.makedirs
+mkdir = _default.mkdir
+open = _default.open
+prefetch = _default.prefetch
+read = _default.read
+read_ranges = _default.read_ranges
+remove = _default.remove
+rename = _default.rename
+rmdir = _default.rmdir
+rmtree = _default.rmtree
+stat = _default.stat
+walk = _default.walk
+write = _default.write
+
+__all__ = [
+    "AsyncClient",
+    "copy",
+    "exists",
+    "glob",
+    "invalidate",
+    "isdir",
+    "isfile",
+    "listdir",
+    "makedirs",
+    "mkdir",
+    "open",
+    "prefetch",
+    "read",
+    "read_ranges",
+    "remove",
+    "rename",
+    "rmdir",
+    "rmtree",
+    "stat",
+    "walk",
+    "write",
+]
