@@ -9,17 +9,12 @@ Reason = Literal["demand", "guess", "hedge"]
 
 
 class FileKey(NamedTuple):
-    """Which file, whatever its version. The cache only compares these texts."""
+    """Which file, whatever its version. The cache only compares these."""
 
     store: str
     path: str
     label: str  # the file's address with no secret in it
-    site: str = ""  # the scheme, and the host or bucket
-
-    @property
-    def host(self) -> Hashable:
-        """Equal for files that share a server, and so its speed and its outages."""
-        return self.store, self.site
+    host: Hashable = None  # equal for files that share a server, and so its speed and its outages
 
 
 class RetryLater(BaseException):

@@ -106,8 +106,10 @@ async def run(steps: ReadSteps[T]) -> T:
                 result = next(steps)
             except StopIteration as end:
                 value: T = end.value
-                return value
+                break
             await (take_turns() if result is None else wait(result))
     except BaseException:
         steps.close()
         raise
+    await take_turns()
+    return value

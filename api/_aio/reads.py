@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 
 async def locate(locator: Locator, uri: UriLike, per_file: Mapping[str, Any] = {}) -> ResolvedUri:
-    await loops.take_turns()
     return locator.if_ready(uri, per_file) or await in_thread(functools.partial(locator.make_ready, uri, per_file), uri)
 
 
@@ -68,7 +67,6 @@ async def pin_version(runtime: Runtime, file: ResolvedUri) -> VersionPin:
 
 async def read_pinned(pin: VersionPin, steps: Callable[[BlockReader], ReadSteps[T]]) -> T:
     """As `VersionPin.run`, to which it leaves a file that has changed."""
-    await loops.take_turns()
     reader = pin.current()
     if reader.shared.engine.scheduler.runs_in_background:
         with contextlib.suppress(FileChangedError, StalledError):

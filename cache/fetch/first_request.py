@@ -17,6 +17,7 @@ class FirstRequest(NamedTuple):
     end: int
     first_guess: int = sys.maxsize  # the first block that nobody asked for
     tail: int = 0  # bytes at the end of the file to ask for in place of the range, if the store can send them
+    is_awaited: bool = False  # the opener needs these bytes before it can go on
 
 
 def for_start(block_size: int) -> FirstRequest:
@@ -28,11 +29,11 @@ def for_range(offset: int, size: int, block_size: int, smallest: int, measure: C
     blocks = blocks_of(offset, offset + max(size, 1), block_size)
     blocks = blocks[: _most_blocks(block_size, measure) + (offset % block_size > 0)] if len(blocks) > 1 else blocks
     start, end = blocks.start * block_size, blocks.stop * block_size
-    if smallest:
+    if smallest and (start < offset or offset + size < end):
         wanted = widened(offset, offset + size, smallest)
         first, last = fragment_of(wanted, (start, start + block_size)), fragment_of(wanted, (end - block_size, end))
         start, end = first[0] if first else start, last[1] if last else end
-    return FirstRequest(block_size, start, end)
+    return FirstRequest(block_size, start, end, is_awaited=True)
 
 
 def for_scan(block_size: int, measure: Callable[[], Speed]) -> FirstRequest:

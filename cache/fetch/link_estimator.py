@@ -68,7 +68,9 @@ class LinkEstimator:
 
     def speed(self, connections: int, now: float) -> Speed:
         seen = self._seen(now)
-        return seen if seen.saturated else seen._replace(total=seen.total * max(connections / self._widest, 1))
+        if seen.saturated or connections <= self._widest:
+            return seen
+        return seen._replace(total=seen.total * connections / self._widest)
 
     def width(self, request_size: int, now: float) -> int:
         """How many connections keep the interpreter busy. More would cost handshakes and bring nothing."""

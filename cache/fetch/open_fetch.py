@@ -7,14 +7,15 @@ from warmfs.cache.fetch.first_request import FirstRequest
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.range_fetch import FIRST_POLL, RangeFetch
 from warmfs.cache.fetch.services import FetchServices
-from warmfs.cache.memory.blocks import CachedFile, PendingBlock
+from warmfs.cache.memory.blocks import DEMANDED, CachedFile, PendingBlock
 from warmfs.cache.spans import blocks_of
-from warmfs.cache.task import CancelToken, TaskResult, TaskSteps
-from warmfs.cache.tier import Unlock
+from warmfs.cache.task import CancelToken, Task, TaskResult, TaskSteps
+from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, Source
 
 _ALWAYS_ROOM = 32 * 2**20
+_SMALL_FILE = 2**17
 
 
 class Lookup(TaskResult[FileInfo]):
@@ -50,7 +51,7 @@ class OpenFetch(RangeFetch):
     def is_needed(self) -> bool:
         if self.lookup.done:  # bytes that are on their way are worth having, whoever asked for them
             return bool(self.remaining())
-        return not all(token.cancelled for token in self.tokens)
+        return Task.is_needed(self)
 
     def is_awaited(self) -> bool:
         return not self.lookup.done or super().is_awaited()
@@ -88,7 +89,7 @@ class OpenFetch(RangeFetch):
 
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
         """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""
-        key, tier, plan = self.source.key, self.table.tier, self.lookup.plan
+        key, tier, plan = self.key, self.table.tier, self.lookup.plan
         self.in_tier_since = self.services.now()
         trusted = tier.known_info(key) if self.lookup.trusts_tier else None
         first = contended = False
@@ -111,11 +112,11 @@ class OpenFetch(RangeFetch):
         return self._retrying(self.lookup.context.copy().run, self.source.stat_request(self._queued_at))
 
     def _is_in_memory(self) -> bool:
-        return (file := self.table.latest(self.source.key)) is not None and bool(file.blocks or file.fragments)
+        return (file := self.table.latest(self.key)) is not None and bool(file.blocks or file.fragments)
 
     def _wait_for_other_opener(self) -> TaskSteps[None]:
         """By the time that it has left a record or let go, it has claimed the blocks that its request brings."""
-        key, tier, now = self.source.key, self.table.tier, self.services.now
+        key, tier, now = self.key, self.table.tier, self.services.now
         deadline = now() + TIER_TIMEOUT
         while now() < deadline and not self._is_in_memory() and not tier.known_info(key):
             if unlock := tier.try_lock_opening(key):
@@ -126,13 +127,16 @@ class OpenFetch(RangeFetch):
     def _request_first_bytes(self, plan: FirstRequest) -> TaskSteps[None]:
         size = plan.block_size
         body = yield from self._connect(-plan.tail or plan.offset, plan.end - plan.offset, None)
+        if plan.is_awaited and self._is_small_file(body, size):
+            yield from self._receive_small_file(body, size)
+            return
         self._first_guess = plan.first_guess
         was_duplicate = self.is_duplicate
         if not self.table.mutex.run(self._publish, body, size):
             return
         if was_duplicate:
             self.services.hedger.watch(self)
-        if self.blocks:
+        if self.blocks and self.file.tier is not NO_TIER_FILE:
             self._claim(range(self.blocks[0].index, self.blocks[-1].index + 1))
         if unlock := self._take_unlock():
             self.file.tier.remember(unlock)  # the next opener must find the file's record
@@ -143,14 +147,9 @@ class OpenFetch(RangeFetch):
 
     def _publish(self, body: Body, block_size: int) -> bool:
         """Lists the file and the blocks of the reply, and finishes the lookup. False if a duplicate was first."""
-        lookup, table, key = self.lookup, self.table, self.source.key
-        if lookup.done:
+        if (lookup := self.lookup).done:
             return False
-        if lookup.invalidated:
-            table.add(file := CachedFile(key, body.info, block_size))
-        else:
-            file = table.file(key, body.info, block_size)
-        self.file = lookup.file = file
+        self._list_file(body.info, block_size)
         self.is_duplicate = False  # these blocks are its own
         self.token = CancelToken()  # and their fetch outlives the open
         self.tokens = [self.token]
@@ -161,6 +160,39 @@ class OpenFetch(RangeFetch):
             self._pause_download(body)  # but never a fragment, whose end would pass for the file's
         lookup.finish(body.info)
         return True
+
+    def _is_small_file(self, body: Body, block_size: int) -> bool:
+        size = body.info.size or 0
+        is_all = body.position == 0 and body.end == size and body.info.version is not None
+        return is_all and 0 < size <= min(block_size, _SMALL_FILE) and self.table.tier is NO_TIER
+
+    def _receive_small_file(self, body: Body, block_size: int) -> TaskSteps[None]:
+        """Answers the lookup only when the bytes are in, so that the reader wakes once and finds them cached."""
+        data = memoryview(bytearray(body.end or 0))
+        self.awaited_bytes = len(data)
+        while body.position < len(data):
+            if not (yield from self._receive(body, data[body.position :])):
+                raise self.source.changed()
+        self._measure_transfer(len(data))
+        self.body = None
+        body.close()
+        self.table.mutex.run(self._publish_small_file, body.info, block_size, data)
+
+    def _publish_small_file(self, info: FileInfo, block_size: int, data: memoryview) -> None:
+        if not self.lookup.done:
+            self._list_file(info, block_size)
+            (block,) = self.table.memory.reserve(self, self.file, 0)
+            block.view()[:], block.state = data, DEMANDED
+            self.table.memory.put(block)
+            self._deliver([], True)
+            self.lookup.finish(info)
+
+    def _list_file(self, info: FileInfo, block_size: int) -> None:
+        if self.lookup.invalidated:
+            self.table.add(file := CachedFile(self.key, info, block_size))
+        else:
+            file = self.table.file(self.key, info, block_size)
+        self.file = self.lookup.file = file
 
     def _missing_blocks(self, offset: int, end: int) -> list[PendingBlock]:
         file, blocks = self.file, []

@@ -19,9 +19,10 @@ class StoreFetch(Fetch):
     """It owns `body`, and closes it at the end unless it has been handed on."""
 
     def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason) -> None:
-        super().__init__(services.table, source.key.host, token, is_guess=reason == "guess")
+        self.key = key = source.key
+        super().__init__(services.table, key.host, token, is_guess=reason == "guess")
         self.services, self.source, self.reason = services, source, reason
-        self.link = services.link(source.key)
+        self.link = services.link(key)
         self.body: Body | None = None
         self.silent_since: float | None = None
         self._queued_at = services.now()

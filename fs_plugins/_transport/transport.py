@@ -142,7 +142,9 @@ def _request_head(method: str, route: Route, target: str, headers: Mapping[str, 
             fields["proxy-authorization"] = f"Proxy-Authorization: {proxy.authorization}"
     if body is not None or method in ("PUT", "POST", "PATCH"):
         fields["content-length"] = f"Content-Length: {len(body or b'')}"
+    is_plain = all(headers) and _HEADER_NAME.fullmatch("".join(headers)) and "".join(headers.values()).isprintable()
     for name, value in headers.items():
-        check_header(name, value)
+        if not is_plain:
+            check_header(name, value)
         fields[name.lower()] = f"{name}: {value}"
     return "\r\n".join([f"{method} {target} HTTP/1.1", *fields.values(), "\r\n"]).encode()

@@ -1,14 +1,16 @@
 """Signature Version 4 for requests whose path and query are already in canonical form."""
 
+import functools
 import hashlib
+import hmac
 import time
-from types import SimpleNamespace
-from typing import Any
 
-from botocore.auth import EMPTY_SHA256_HASH, SIGV4_TIMESTAMP, S3SigV4Auth
+from botocore.auth import EMPTY_SHA256_HASH, SIGV4_TIMESTAMP
 from botocore.credentials import ReadOnlyCredentials
 
 from warmfs.fs_plugins.s3.account import Route
+
+_ALGORITHM = "AWS4-HMAC-SHA256"
 
 
 def sign(
@@ -22,8 +24,8 @@ def sign(
 ) -> None:
     """Adds the signature to `headers`, whose names must be in lower case and include "host".
 
-    botocore's `add_auth` spends most of its time parsing the URL and headers back into the canonical request, and
-    then logs that with the session token in it. So the canonical request is joined here, and botocore signs it.
+    botocore's signer parses the URL and headers back into the canonical request, logs that with the session token in
+    it, and derives the day's key anew each time. It would cost as much as all the rest of a small request.
 
     The body's SHA-256 is also the upload's integrity check, and the only pass over its bytes. Every store takes it,
     unlike the CRC headers, and a processor with SHA instructions computes it as fast as a CRC-32.
@@ -37,9 +39,18 @@ def sign(
     lines = "".join([f"{name}:{' '.join(headers[name].split())}\n" for name in names])
     canonical = f"{method}\n{path}\n{query}\n{lines}\n{signed}\n{payload}"
 
-    signer = S3SigV4Auth(credentials, route.service, route.region)
-    request: Any = SimpleNamespace(context={"timestamp": timestamp})
-    signature = signer.signature(signer.string_to_sign(request, canonical), request)
+    scope = f"{timestamp[:8]}/{route.region}/{route.service}/aws4_request"
+    signature = _signer(credentials.secret_key, scope).copy()
+    signature.update(f"{_ALGORITHM}\n{timestamp}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}".encode())
     headers["authorization"] = (
-        f"AWS4-HMAC-SHA256 Credential={signer.scope(request)}, SignedHeaders={signed}, Signature={signature}"
+        f"{_ALGORITHM} Credential={credentials.access_key}/{scope}, SignedHeaders={signed}, "
+        f"Signature={signature.hexdigest()}"
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _signer(secret: str, scope: str) -> hmac.HMAC:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return hmac.new(key, digestmod="sha256")

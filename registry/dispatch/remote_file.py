@@ -17,11 +17,11 @@ T = TypeVar("T")
 class RemoteFile:
     """The cache's `Source`. Any thread may call it. Its errors name `uri`, which holds no secret."""
 
-    __slots__ = ("_key", "handle", "path", "uri")
+    __slots__ = ("_key", "credentials", "handle", "path", "stat_key", "uri")
 
     def __init__(self, handle: PluginHandle, path: str) -> None:
-        self.handle = handle
-        self.path = path
+        self.handle, self.path = handle, path
+        self.stat_key, self.credentials = (handle.scheme, path), handle.credentials
         self._key: FileKey | None = None
         self.uri = f"{handle.scheme}://" + handle.call(lambda: handle.plugin.redact(path), path, f"{handle.scheme}://")
 
@@ -31,18 +31,10 @@ class RemoteFile:
     @property
     def key(self) -> FileKey:
         if self._key is None:
-            site, slash, _ = self.uri.partition("://")[2].partition("/")
-            store = self.explained(lambda: self.handle.id)
-            self._key = FileKey(store, self.path, self.uri, f"{self.handle.scheme}://{site if slash else ''}")
+            handle, (site, slash, _) = self.handle, self.uri.partition("://")[2].partition("/")
+            store = handle.id if handle.is_ready else self.explained(lambda: handle.id)
+            self._key = FileKey(store, self.path, self.uri, (store, handle.scheme, site if slash else ""))
         return self._key
-
-    @property
-    def stat_key(self) -> tuple[str, str]:
-        return self.handle.scheme, self.path
-
-    @property
-    def credentials(self) -> object:
-        return self.handle.credentials
 
     def explained(self, action: Callable[[], T]) -> T:
         return self.handle.call(action, self.path, self.uri)

@@ -1,8 +1,8 @@
 """Turns a plugin's replies into the exact bytes of one range of one version."""
 
-import contextlib
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 from warmfs.core.errors import (
     DataLossError,
@@ -52,7 +52,7 @@ class ResumingBody:
         self._known = known
         self.reason = reason
         self._attempts = Attempts(handle.context, Label("read", key.label, key.host), queued_at)
-        self._connection = contextlib.ExitStack()
+        self._open_reply: AbstractContextManager[Reply] | None = None
         self._read: ReadInto | None = None  # of the open reply
         self._reply_start: int | None = None  # where the open or last reply took over
         self._reply_is_whole = False
@@ -68,10 +68,20 @@ class ResumingBody:
     def close(self) -> None:
         self._read = None
         try:
-            self._connection.close()
+            self._close_reply()
         except Exception as error:  # the bytes are checked already, or not wanted
             if original := signals.raised_by_handler(error):
                 raise original from None
+
+    def _enter(self, stream: AbstractContextManager[Reply]) -> Reply:
+        self._close_reply()
+        reply, self._open_reply = stream.__enter__(), stream
+        return reply
+
+    def _close_reply(self) -> None:
+        stream, self._open_reply = self._open_reply, None
+        if stream is not None:
+            stream.__exit__(None, None, None)
 
     def _try(self, step: Callable[..., int], *args: memoryview) -> int:
         try:
@@ -134,7 +144,7 @@ class ResumingBody:
         if self._tail and (reply := self._ask_for_tail(plugin)):
             return reply
         try:
-            return self._connection.enter_context(plugin.stream(self._path, self.position, size, version=version))
+            return self._enter(plugin.stream(self._path, self.position, size, version=version))
         except OutOfRangeError:
             return Reply(info=plugin.stat(self._path), offset=self.position, chunks=())
 
@@ -143,7 +153,7 @@ class ResumingBody:
         if type(plugin).stream_tail is FileSystem.stream_tail:
             return None
         try:
-            reply = self._connection.enter_context(plugin.stream_tail(self._path, size))
+            reply = self._enter(plugin.stream_tail(self._path, size))
         except (FileNotFoundError, TimeoutError):
             raise
         except Exception as error:
@@ -156,7 +166,7 @@ class ResumingBody:
             self.position, self.end = reply.offset, reply.info.size
             return reply
         self._attempts.count(None, " tail")
-        self._connection.close()
+        self._close_reply()
         return None
 
     def _accept(self, reply: Reply) -> None:

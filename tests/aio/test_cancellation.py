@@ -127,7 +127,7 @@ def upload(client, gate):
 )
 async def test_a_cancelled_write_is_all_or_nothing(aio, upload, gate, events):
     upload.slow = "commit" if "commit" in events else events[-2]
-    await cancel_at(gate, aio.write("up://f", DATA))
+    await cancel_at(gate, aio.write("up://f", DATA[: 2**20]))
     gate.open()
     assert upload.ended.wait(WAIT)
     assert upload.events == events
@@ -135,7 +135,7 @@ async def test_a_cancelled_write_is_all_or_nothing(aio, upload, gate, events):
 
 async def test_a_file_is_never_committed_after_one_of_its_writes_was_cancelled(aio, upload, gate):
     file, upload.slow = await aio.open("up://f", "wb"), "write"
-    await cancel_at(gate, file.write(DATA))
+    await cancel_at(gate, file.write(DATA[: 2**20]))
     gate.open()
     for call in file.write(b"more"), file.close():
         with pytest.raises(warmfs.FailedPreconditionError, match="cancelled"):
