@@ -13,8 +13,8 @@ _SAMPLE_LIFE = 60.0  # seconds, so that a link that was once full is tried again
 _SUMMARY_LIFE = 1.0
 _RATE_TO_CARRY = 600e6  # about what one interpreter can decrypt; it is raised as more is seen
 _FEWEST_CONNECTIONS = 8
-_FIRST_CONNECTIONS = 16
-_REQUESTS_PER_CONNECTION = 8  # a TLS handshake costs as much as this many small requests
+_FIRST_CONNECTIONS = 12  # at the assumed latency; a longer one makes more handshakes worth their cost
+_REQUESTS_PER_CONNECTION = 16  # a TLS handshake costs as much as this many small requests
 _REQUESTS_PER_HEDGE = 10
 _MOST_SAVED_HEDGES = 10
 SHORTEST_HEDGE_DELAY = 0.05  # below this, a late reply is more likely our own scheduling
@@ -30,6 +30,10 @@ class Speed(NamedTuple):
     def pipe(self) -> float:
         """Bytes under way that keep the link full. More would only queue in front of demand."""
         return self.total * max(3 * self.latency, 0.05)
+
+    def shortest_request(self) -> float:
+        """A connection that is asked for fewer bytes spends more time waiting than receiving."""
+        return self.single * self.latency
 
 
 class _Sample(NamedTuple):
@@ -76,7 +80,7 @@ class LinkEstimator:
         """How many connections keep the interpreter busy. More would cost handshakes and bring nothing."""
         seen = self._seen(now)
         needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (seen.latency / request_size + 1 / seen.single)
-        paid_for = _FIRST_CONNECTIONS + self._replies // _REQUESTS_PER_CONNECTION
+        paid_for = int(_FIRST_CONNECTIONS * max(seen.latency / _LATENCY, 1)) + self._replies // _REQUESTS_PER_CONNECTION
         return max(min(math.ceil(needed), paid_for), _FEWEST_CONNECTIONS)
 
     def _seen(self, now: float) -> Speed:

@@ -176,7 +176,8 @@ class Readahead:
         if (speed := services.link(file.key).speed(width, services.now())).saturated:
             blocks = min(blocks, max(int(2 * speed.pipe()) // size, 2))
         # Near the end of the file, shorter runs keep all of the connections busy.
-        length = self._run_length = min(run_length(min(blocks, 2 * (last - first)), size, width), max(blocks // 2, 1))
+        spread = max(2 * (last - first), width * int(speed.shortest_request()) // size)
+        length = self._run_length = min(run_length(min(blocks, spread), size, width), max(blocks // 2, 1))
         if length >= (unit := run_unit(size)) and first % unit:
             aligned = stream.guessed_to = min(round_up(first, unit), last)
             self._fetch(range(first, aligned), requests.Wish(_ALL, None, length, width), stream)

@@ -111,7 +111,8 @@ class WholeFilePolicy:
         if not self._most_under_way and self.under_way > 1:
             return Plan(0, 0)  # the measurement is not back; its last request is not waited for
         self._most_under_way = self._most_under_way or _FIRST_REQUESTS
-        size = int(max(min(speed.pipe(), missing) / connections, min(speed.pipe() / 4, 2**20)))
+        shortest = min(speed.pipe() / 4, max(speed.shortest_request(), 2**20))
+        size = int(max(min(speed.pipe(), missing) / connections, shortest))
         return Plan(min(self._most_under_way, connections, int(speed.pipe() // max(size, 1))) - self.under_way, size)
 
     def _refund(self, size: int) -> int:
