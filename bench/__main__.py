@@ -25,6 +25,7 @@ PACKAGES = {
     "boto3",
     "smart-open",
     "pyarrow",
+    "obstore",
     "opendal",
     "s3torchconnectorclient",
     "multi-storage-client",
@@ -76,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeat", type=at_least(1, int), default=3, help="runs of each pair; the median is shown (default: 3)")
     add("--latency", type=at_least(0), default=30, metavar="MS", help="time to the first byte (default: 30)")
     add("--link", type=at_least(1), default=10_000, metavar="MBIT", help="shared rate in Mbit/s (default: 10000)")
-    add("--tls", action="store_true", help="serve every workload over TLS")
+    add("--tls", action=argparse.BooleanOptionalAction, default=True, help="serve over TLS, as real stores do")
     add("--scale", type=at_least(1, int), default=1, help="multiplies the streams' length and the small files' number")
     add(
         "--limit",
@@ -110,7 +111,7 @@ def compare(workload: Workload, arguments: argparse.Namespace) -> report.Result:
     conditions = Conditions(arguments.latency / 1000, link_rate=arguments.link * BYTES_PER_MBIT, tls=arguments.tls)
     conditions = replace(conditions, **workload.network)
     limit = arguments.limit or workload.limit * arguments.scale
-    expected = None if workload.operation else local_checksum(workload, conditions)
+    expected = local_checksum(workload, conditions) if workload.reads else None
     readers = arguments.readers or ("warmfs", *workload.peers)
     runs: dict[str, list[Outcome]] = {name: [] for name in readers if workload.suits(READERS[name])}
     for turn in range(arguments.repeat):  # readers alternate, so that a busy moment does not fall on one alone

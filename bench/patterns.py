@@ -1,9 +1,11 @@
 """The access patterns. Each reads a dataset inside `session.timed()`, and returns a checksum of what it got."""
 
+import asyncio
 import multiprocessing
 import os
 import random
 import tarfile
+import time
 import zipfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -12,6 +14,7 @@ from zlib import crc32
 
 from bench import BUCKET, KIB, MIB
 from bench.datasets import PROBE, Dataset, probe_offsets
+from bench.readers import READERS
 from bench.session import MemoryMeter, Session
 
 SAMPLE_STRIDE = 4093
@@ -46,6 +49,12 @@ def in_threads(threads: int, task: Callable[[int], int], items: Iterable[int]) -
 def stream(session: Session, data: Dataset) -> int:
     with session.timed(), session.open(data.key) as file:
         return sample(file)
+
+
+def load(session: Session, data: Dataset) -> int:
+    with session.timed(), session.open(data.key) as file:
+        content = file.read()
+    return crc32(content)
 
 
 def lines(session: Session, data: Dataset) -> int:
@@ -123,12 +132,28 @@ def probes(session: Session, data: Dataset) -> int:
 
 
 def whole_files(session: Session, data: Dataset, *, threads: int) -> int:
-    def load(index: int) -> int:
+    def read(index: int) -> int:
         with session.open(f"{data.key}/{index}") as file:
             return crc32(file.read())
 
     with session.timed():
-        return in_threads(threads, load, range(data.arguments[0]))
+        return in_threads(threads, read, range(data.arguments[0]))
+
+
+def gather(session: Session, data: Dataset) -> int:
+    async def main() -> int:
+        read, turns = READERS[session.reader].operations["read_async"](), asyncio.Semaphore(64)
+
+        async def checksum(index: int) -> int:
+            async with turns:
+                return crc32(await read(f"{data.key}/{index}"))
+
+        first, *rest = random.Random(0).sample(range(data.arguments[0]), data.arguments[0])
+        await checksum(first)  # an asynchronous client sets itself up on its loop
+        with session.timed():
+            return hash(tuple(await asyncio.gather(*map(checksum, rest))))
+
+    return asyncio.run(main())
 
 
 def hot_reads(session: Session, data: Dataset) -> int:
@@ -147,17 +172,18 @@ def epochs(session: Session, data: Dataset) -> int:
     """The time includes starting the workers, as it does for a data loader."""
     with session.timed(), ProcessPoolExecutor(4, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         workers = [pool.submit(train, session.reader, data) for _ in range(4)]
-        checksums, growths = zip(*(worker.result() for worker in workers), strict=True)
-    session.workers_memory = sum(growths)
+        checksums, growths, times = zip(*(worker.result() for worker in workers), strict=True)
+    session.memory += sum(growths)
+    session.cpu_seconds += sum(times)
     return hash(checksums)
 
 
-def train(reader: str, data: Dataset) -> tuple[int, int]:
+def train(reader: str, data: Dataset) -> tuple[int, int, float]:
     session, memory, checksums = Session(reader), MemoryMeter(), []
     for index in [*range(data.arguments[0])] * 3:
         with session.open(f"{data.key}/{index}") as file:
             checksums.append(sample(file))
-    return hash(tuple(checksums)), memory.peak_growth()
+    return hash(tuple(checksums)), memory.peak_growth(), time.process_time()
 
 
 def warm_disk(session: Session, data: Dataset) -> int:

@@ -6,7 +6,7 @@ A reader finds the store through the environment (see `trial.environment`), and 
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from bench import BUCKET, KIB, MIB
 
 Open = Callable[[str], Any]
+ReadAsync = Callable[[str], Awaitable[Any]]
 REGION = "us-east-1"
 CONNECTIONS = 64
 PART = 8 * MIB
@@ -25,7 +26,7 @@ class Reader:
     connect: Callable[[], Open]
     seeks: bool = True
     downloads_all: bool = False
-    operations: dict[str, Callable[..., Any]] = field(default_factory=dict)  # what it does besides reading
+    operations: dict[str, Callable[..., Any]] = field(default_factory=dict)  # what it does besides opening files
 
 
 def endpoint() -> str:
@@ -41,10 +42,23 @@ def local() -> Open:
     return lambda key: (folder / key).open("rb")
 
 
+def local_async() -> ReadAsync:
+    async def read(key: str) -> bytes:
+        return Path(os.environ["BENCH_DATA"], BUCKET, key).read_bytes()
+
+    return read
+
+
 def warmfs() -> Open:
     import warmfs
 
     return lambda key: warmfs.open(f"s3://{BUCKET}/{key}", "rb")
+
+
+def warmfs_async() -> ReadAsync:
+    from warmfs import aio
+
+    return lambda key: aio.read(f"s3://{BUCKET}/{key}")
 
 
 def warmfs_upload(source: BinaryIO, key: str) -> None:
@@ -74,10 +88,22 @@ def warmfs_through_fsspec() -> Open:
     return lambda key: fsspec.open(f"warm://s3/{BUCKET}/{key}", "rb")
 
 
-def s3fs_filesystem() -> Any:
+def warmfs_through_fsspec_async() -> ReadAsync:
+    import fsspec
+
+    filesystem = fsspec.filesystem("warm", asynchronous=True)
+    return lambda key: filesystem._cat_file(f"warm://s3/{BUCKET}/{key}")
+
+
+def s3fs_filesystem(**options: Any) -> Any:
     from s3fs import S3FileSystem
 
-    return S3FileSystem(config_kwargs={"max_pool_connections": CONNECTIONS})
+    return S3FileSystem(config_kwargs={"max_pool_connections": CONNECTIONS}, **options)
+
+
+def s3fs_async() -> ReadAsync:
+    filesystem = s3fs_filesystem(asynchronous=True)
+    return lambda key: filesystem._cat_file(f"{BUCKET}/{key}")
 
 
 def s3fs(**caching: Any) -> Open:
@@ -154,6 +180,24 @@ def opendal() -> Open:
     return partial(store.open, mode="rb", chunk=PART, concurrent=24)
 
 
+@cache
+def obstore_store() -> Any:
+    from obstore.store import S3Store
+
+    return S3Store(BUCKET, endpoint=endpoint(), client_options={"allow_http": True})
+
+
+def obstore() -> Open:
+    return lambda key: io.BytesIO(obstore_store().get(key).bytes())
+
+
+def obstore_async() -> ReadAsync:
+    async def read(key: str) -> Any:
+        return await (await obstore_store().get_async(key)).bytes_async()
+
+    return read
+
+
 class PartStream:
     """A file over an iterator of parts. A read stops at the end of a part, which saves a copy."""
 
@@ -204,11 +248,16 @@ def msc() -> Open:
 
 
 READERS = {
-    "local": Reader(local),
-    "warmfs": Reader(warmfs, operations={"upload": warmfs_upload, "rmtree": warmfs_rmtree, "walk": warmfs_walk}),
-    "warm://": Reader(warmfs_through_fsspec),
+    "local": Reader(local, operations={"read_async": local_async}),
+    "warmfs": Reader(
+        warmfs,
+        operations={"upload": warmfs_upload, "rmtree": warmfs_rmtree, "walk": warmfs_walk, "read_async": warmfs_async},
+    ),
+    "warm://": Reader(warmfs_through_fsspec, operations={"read_async": warmfs_through_fsspec_async}),
     "boto3": Reader(boto3, seeks=False, operations={"upload": boto3_upload}),
-    "s3fs": Reader(s3fs, operations={"upload": s3fs_upload, "rmtree": s3fs_rmtree, "walk": s3fs_walk}),
+    "s3fs": Reader(
+        s3fs, operations={"upload": s3fs_upload, "rmtree": s3fs_rmtree, "walk": s3fs_walk, "read_async": s3fs_async}
+    ),
     "s3fs-none": Reader(partial(s3fs, cache_type="none")),
     "s3fs-block-256k": Reader(partial(s3fs, cache_type="blockcache", block_size=256 * KIB)),
     "s3fs-block-4m": Reader(partial(s3fs, cache_type="blockcache", block_size=4 * MIB)),
@@ -218,6 +267,7 @@ READERS = {
     "pyarrow": Reader(pyarrow),
     "pyarrow-buffered": Reader(pyarrow_buffered),
     "opendal": Reader(opendal),
+    "obstore": Reader(obstore, downloads_all=True, operations={"read_async": obstore_async}),
     "aws-crt": Reader(aws_crt, seeks=False),
     "msc": Reader(msc, downloads_all=True),
 }

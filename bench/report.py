@@ -33,10 +33,11 @@ def contest(result: Result) -> tuple[str, float] | None:
 
 
 def as_text(name: str, result: Result) -> str:
-    lines = [f"{name}: {result['summary']}", f"  {'':18}{'seconds':>9}{'requests':>10}{'MiB sent':>10}{'peak MiB':>10}"]
+    heads = "".join(f"{head:>10}" for head in ("seconds", "CPU s", "requests", "MiB sent", "peak MiB"))
+    lines = [f"{name}: {result['summary']}", f"  {'':18}{heads}"]
     for reader, outcome in result["readers"].items():
         figures = outcome.get("error") or (
-            f"{outcome['seconds']:9.3f}{outcome['requests']:10}"
+            f"{outcome['seconds']:10.3f}{outcome['cpu']:10.2f}{outcome['requests']:10}"
             f"{outcome['bytes_sent'] / MIB:10.1f}{outcome['memory'] / MIB:10.0f}"
         )
         lines.append(f"  {reader:18}{figures}")
@@ -47,8 +48,8 @@ def as_text(name: str, result: Result) -> str:
 
 def as_markdown(results: dict[str, Result]) -> str:
     rows = [
-        "| workload | what it does | warmfs | best peer | its time | ratio | requests | MiB sent | peak MiB |",
-        "|---|---|--:|---|--:|--:|--:|--:|--:|",
+        "| workload | what it does | warmfs | best peer | its time | ratio | CPU s | requests | MiB sent | peak MiB |",
+        "|---|---|--:|---|--:|--:|--:|--:|--:|--:|",
     ]
     for name, result in results.items():
         cells = [f"`{name}`", result["summary"]]
@@ -56,10 +57,11 @@ def as_markdown(results: dict[str, Result]) -> str:
             peer, ratio = best
             ours, theirs = result["readers"]["warmfs"], result["readers"][peer]
             cells += [f"{ours['seconds']:.2f} s", peer, f"{theirs['seconds']:.2f} s", f"{ratio:.2f}"]
+            cells.append(f"{ours['cpu']:.2f} / {theirs['cpu']:.2f}")
             for figure, unit in (("requests", 1), ("bytes_sent", MIB), ("memory", MIB)):
                 cells.append(f"{ours[figure] / unit:,.0f} / {theirs[figure] / unit:,.0f}")
         else:
-            cells += ["no comparison", *[""] * 6]
+            cells += ["no comparison", *[""] * 7]
         rows.append(f"| {' | '.join(cells)} |")
     legend = (
         "The ratio is the peer's time over warmfs's: above 1, warmfs is faster. "

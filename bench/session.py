@@ -29,7 +29,6 @@ class Session:
     def __init__(self, reader: str, start_counting: Callable[[], None] = lambda: None) -> None:
         self.reader = reader
         self.open = READERS[reader].connect()
-        self.workers_memory = 0
         self._start_counting = start_counting
 
     def warm_up(self, key: str) -> None:
@@ -43,9 +42,9 @@ class Session:
         """Times the block. Without `fresh_counts`, the traffic and memory of the reads before it count too."""
         if fresh_counts:
             self._zero()
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         yield
-        self.seconds = time.perf_counter() - start
+        self.seconds, self.cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
         self.memory = self._meter.peak_growth()
 
     def _zero(self) -> None:

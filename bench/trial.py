@@ -23,7 +23,7 @@ WARM_UP = datasets.Dataset(datasets.noise, (64 * KIB,))
 INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LANG")
 START_COUNTING = "start counting"
 
-Outcome = dict[str, Any]  # seconds, checksum, memory, requests and bytes_sent; or else error
+Outcome = dict[str, Any]  # seconds, cpu, checksum, memory, requests and bytes_sent; or else error
 
 
 def run_trial(workload: Workload, reader: str, conditions: Conditions, *, seed: int, limit: float) -> Outcome:
@@ -106,4 +106,6 @@ def measure(workload: Workload, reader: str, variables: dict[str, str], pipe: Co
     except Exception as error:
         pipe.send({"error": " ".join(f"{type(error).__name__}: {error}".split())[:200]})
     else:
-        pipe.send({"seconds": session.seconds, "checksum": checksum, "memory": session.memory + session.workers_memory})
+        pipe.send(
+            {"seconds": session.seconds, "cpu": session.cpu_seconds, "checksum": checksum, "memory": session.memory}
+        )

@@ -23,12 +23,13 @@ class Workload:
     too_big_to_download: bool = False
     disk_cache: bool = False
     limit: float = 30  # seconds allowed for a run, at scale 1
-    operation: str | None = None  # one of `Reader.operations`, if it is not a read
+    needs: str | None = None  # one of `Reader.operations`, if it opens no file
+    reads: bool = True  # and so has a checksum to compare with a local read's
     check: Callable[[Bucket, Any], str | None] | None = None  # what is wrong with the store afterwards, if anything
 
     def suits(self, reader: Reader) -> bool:
-        if self.operation:
-            return self.operation in reader.operations
+        if self.needs:
+            return self.needs in reader.operations
         return (reader.seeks or self.only_read) and not (reader.downloads_all and self.too_big_to_download)
 
 
@@ -47,14 +48,12 @@ def catalogue(scale: int) -> dict[str, Workload]:
             only_read=True,
             too_big_to_download=scale > 1,
         ),
-        "stream_tls": Workload(
-            f"A stream of {scale * 512:,} MiB over TLS",
-            patterns.stream,
-            stream,
-            ("opendal", "aws-crt"),
-            network={"tls": True},
+        "load": Workload(
+            "512 MiB into memory with one read",
+            patterns.load,
+            blob,
+            ("opendal", "s3fs-whole"),
             only_read=True,
-            too_big_to_download=scale > 1,
         ),
         "hdf5": Workload(
             "h5py lists 60 groups and loads 3 arrays",
@@ -100,6 +99,13 @@ def catalogue(scale: int) -> dict[str, Workload]:
             Dataset(datasets.files, (scale * 600, 64 * KIB, 64 * KIB)),
             ("aws-crt", "s3fs-whole"),
             only_read=True,
+        ),
+        "gather": Workload(
+            f"asyncio reads {scale * 2000:,} files of 8 KiB in no order, 64 at a time",
+            patterns.gather,
+            Dataset(datasets.files, (scale * 2000, 8 * KIB, 8 * KIB)),
+            ("obstore", "s3fs"),
+            needs="read_async",
         ),
         "medium_files": Workload(
             "120 files of 1 to 4 MiB read whole, in 8 threads",
@@ -186,7 +192,8 @@ def catalogue(scale: int) -> dict[str, Workload]:
             operations.upload,
             blob,
             ("boto3", "s3fs"),
-            operation="upload",
+            needs="upload",
+            reads=False,
             check=operations.check_upload,
         ),
         "rmtree": Workload(
@@ -194,7 +201,8 @@ def catalogue(scale: int) -> dict[str, Workload]:
             operations.rmtree,
             Tree(100, 100),
             ("s3fs",),
-            operation="rmtree",
+            needs="rmtree",
+            reads=False,
             check=operations.check_rmtree,
         ),
         "walk": Workload(
@@ -202,7 +210,8 @@ def catalogue(scale: int) -> dict[str, Workload]:
             operations.walk,
             Tree(1000, 100),
             ("s3fs",),
-            operation="walk",
+            needs="walk",
+            reads=False,
             limit=120,  # s3fs alone comes close to the usual limit
         ),
     }

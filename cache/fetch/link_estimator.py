@@ -52,7 +52,7 @@ class LinkEstimator:
         self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
         self._hedge_credit = self._replies = 0
         self._summary: tuple[float, Speed] | None = None  # when it was made; its total is the best that was seen
-        self._widest = 1.0
+        self._widest, self._shortest_latency = 1.0, _LATENCY
 
     def replied(self, latency: float) -> None:
         self._latencies.append(latency)
@@ -61,10 +61,11 @@ class LinkEstimator:
             self._summary = None
         self._hedge_credit = min(self._hedge_credit + 1, _MOST_SAVED_HEDGES * _REQUESTS_PER_HEDGE)
 
-    def transferred(self, size: int, seconds: float, size_of_all: int, now: float) -> None:
-        """Takes a body's size and duration, and what all connections received in that time."""
+    def transferred(self, size: int, seconds: float, size_of_all: int, requests: int, now: float) -> None:
+        """Takes a body's size and duration, and what all `requests` that were under way received in that time."""
         if size >= _SMALLEST_SAMPLE and seconds > 0:
-            concurrency = max(size_of_all / size, 1)
+            # Bytes come in bursts, so a short body may see more of another's than travelled beside it.
+            concurrency = max(min(size_of_all / size, requests), 1)
             self._rates.append(size / seconds)
             samples = self._by_concurrency.setdefault(round(math.log2(concurrency)), deque(maxlen=9))
             samples.append(_Sample(now, concurrency, concurrency * size / seconds))
@@ -79,8 +80,9 @@ class LinkEstimator:
     def width(self, request_size: int, now: float) -> int:
         """How many connections keep the interpreter busy. More would cost handshakes and bring nothing."""
         seen = self._seen(now)
-        needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (seen.latency / request_size + 1 / seen.single)
-        paid_for = int(_FIRST_CONNECTIONS * max(seen.latency / _LATENCY, 1)) + self._replies // _REQUESTS_PER_CONNECTION
+        latency = self._shortest_latency  # the median grows with our own handshakes and load
+        needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (latency / request_size + 1 / seen.single)
+        paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // _REQUESTS_PER_CONNECTION
         return max(min(math.ceil(needed), paid_for), _FEWEST_CONNECTIONS)
 
     def _seen(self, now: float) -> Speed:
@@ -89,7 +91,8 @@ class LinkEstimator:
         return summary[1]
 
     def _summarise(self, now: float) -> Speed:
-        latency = median_low(self._latencies.copy() or [_LATENCY])
+        latencies = self._latencies.copy() or [_LATENCY]
+        latency, self._shortest_latency = median_low(latencies), min(latencies)
         levels = []  # (concurrency, joint rate), narrowest first
         for level, samples in sorted(self._by_concurrency.copy().items()):
             if fresh := [each for each in samples.copy() if not level or now - each.at < _SAMPLE_LIFE]:

@@ -28,6 +28,7 @@ class StoreFetch(Fetch):
         self._queued_at = services.now()
         self._retried = False
         self._timed_from = (0.0, 0)  # when its body began, and the link's count of bytes then
+        self._requests_at_start = 0
 
     def finish(self, error: BaseException | None) -> None:
         self.silent_since = None
@@ -59,7 +60,7 @@ class StoreFetch(Fetch):
         yield from self._retrying(body.connect)
         link.replied(body.latency)
         self._retried, self.silent_since = False, now()
-        self._queued_at = self.silent_since
+        self._queued_at, self._requests_at_start = self.silent_since, self._requests_under_way()
         # A reply that came whole can only be timed together with its latency.
         self._timed_from = (now(), link.received) if body.streamed else (now() - body.latency, received)
         return body
@@ -73,7 +74,11 @@ class StoreFetch(Fetch):
     def _measure_transfer(self, size: int) -> None:
         if not self._retried:
             (began, received), now = self._timed_from, self.services.now()
-            self.link.transferred(size, now - began, self.link.received - received, now)
+            requests = max(self._requests_at_start, self._requests_under_way())
+            self.link.transferred(size, now - began, self.link.received - received, requests, now)
+
+    def _requests_under_way(self) -> int:
+        return self.services.scheduler.slots.held_for(self.host)
 
     def _pause_download(self, body: Body) -> None:
         """Hands on a body that cannot be cut into ranges, for a SequentialDownload to go on with. Hold the lock."""

@@ -12,7 +12,7 @@ def measured(rates_by_crowd=(), latency=0.03):
     for _ in range(20):
         link.replied(latency)
         for crowd, total in dict(rates_by_crowd).items():
-            link.transferred(SIZE, SIZE * crowd / total, SIZE * crowd, 0)
+            link.transferred(SIZE, SIZE * crowd / total, SIZE * crowd, crowd, 0)
     return link
 
 
@@ -54,8 +54,31 @@ def test_a_line_that_was_once_crowded_is_tried_again():
 @pytest.mark.parametrize(("size", "seconds"), [(100, 1), (SIZE, 0)])
 def test_a_body_too_short_to_time_is_ignored(size, seconds):
     link = LinkEstimator()
-    link.transferred(size, seconds, size, 0)
+    link.transferred(size, seconds, size, 1, 0)
     assert link.speed(32, 0) == LinkEstimator().speed(32, 0)
+
+
+def test_two_short_bodies_that_overlap_do_not_pass_for_a_crowd():
+    link = measured({1: 13e6})
+    link.transferred(100_000, 0.015, 356_000, 2, 0)
+    assert not link.speed(32, 0).probed
+
+
+def test_few_connections_are_opened_at_first_and_more_as_requests_pay_for_them():
+    link, widths = LinkEstimator(), []
+    for second in range(0, 20, 2):
+        widths.append(link.width(2**14, second))
+        for _ in range(100):
+            link.replied(0.03)
+    assert widths[0] <= 16 < 64 <= widths[-1]
+    assert widths == sorted(widths)
+
+
+def test_a_longer_latency_takes_more_connections_but_our_own_delays_do_not():
+    near, far, loaded = (measured({1: 90e6}, latency) for latency in (0.03, 0.1, 0.03))
+    for _ in range(25):
+        near.replied(0.03), far.replied(0.1), loaded.replied(0.1)
+    assert far.width(SIZE, 0) > near.width(SIZE, 0) == loaded.width(SIZE, 0)
 
 
 def test_a_slow_body_is_given_time_before_it_is_hedged():
