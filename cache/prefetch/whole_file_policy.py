@@ -15,6 +15,7 @@ _GO_ON_AT = 1 / 4
 _LONGEST_SHORT_VISIT = 16  # misses
 _MOST_FILES_IN_TURN = 64
 _PROBE_REQUESTS = 4
+_PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have stalled
 _FIRST_REQUESTS = 12
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
 _REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
@@ -51,7 +52,7 @@ class WholeFilePolicy:
         self._missed_bytes = 0
         self._earned = 0
         self._debt = 0  # this file's part of the budget's
-        self._probed = False
+        self._probed_at: int | None = None  # the count of misses then
         self._missed_at = 0  # the budget's count of misses at this file's last
         self._files_in_turn = 1.0  # how many are being missed in turn with this one, and so would share the link
         self._most_under_way = 0  # 0 until the download has begun
@@ -104,12 +105,13 @@ class WholeFilePolicy:
         if time_on_misses < time_to_download * (_GO_ON_AT if self._most_under_way else _START_AT):
             self._most_under_way = 0
             return Plan(0, 0)
-        if not speed.probed and not self._probed:
+        if not speed.probed and self._probed_at is None:
             # The total rate is an assumption until several connections have run at once, so measure it first.
-            self._probed = True
+            self._probed_at = self.misses
             return Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
-        if not self._most_under_way and self.under_way > 1:
-            return Plan(0, 0)  # the measurement is not back; its last request is not waited for
+        needs_last = not speed.probed and self.misses < (self._probed_at or 0) + _PROBE_PATIENCE
+        if not self._most_under_way and self.under_way > (0 if needs_last else 1):
+            return Plan(0, 0)  # the measurement is not back
         self._most_under_way = self._most_under_way or _FIRST_REQUESTS
         shortest = min(speed.pipe() / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(speed.pipe(), missing) / connections, shortest))

@@ -83,6 +83,18 @@ def test_an_untried_line_is_probed_and_the_download_dropped_if_it_is_slow():
     assert policy.plan(200 * MIB, line(0.03, 12.5e6), CONNECTIONS).requests == 0
 
 
+def test_a_probe_that_has_shown_nothing_yet_is_waited_for_but_not_for_ever():
+    policy, assumed = WholeFilePolicy(PrefetchBudget()), Speed(0.03, 12.5e6, 400e6, saturated=False, probed=False)
+    for _ in range(8):
+        policy.missed(BLOCK)
+    requests, size = policy.plan(200 * MIB, assumed, CONNECTIONS)
+    for _ in range(requests):
+        policy.started(size)
+    for _ in range(requests - 1):
+        policy.finished()
+    assert misses_until_download(policy, 200 * MIB, assumed) == 3
+
+
 def test_a_fetched_file_counts_its_misses_afresh():
     policy, speed = WholeFilePolicy(PrefetchBudget()), line(0.03, 125e6)
     first = misses_until_download(policy, 100 * MIB, speed)
