@@ -218,6 +218,11 @@ class BlockReader:
         batch = batch or max(1, min(_BATCH // file.block_size, _MOST_IN_BATCH))
         if file.block_count > 2 and read.blocks and self._misses_at_an_end(read):
             read.wanted = self._readahead().worth_fetching(run_start, offset, end)
+        elif (
+            self._one_shot and not self._may_block and file.tier is not NO_TIER_FILE and self.engine.table.cache_enabled
+        ):
+            # An earlier process's first request may have left this fragment in the lower tier.
+            read.wanted = widened(offset, end, self.engine.table.smallest_fragment)
         try:
             while read.index < min(read.blocks.stop, file.block_count):
                 blocks = yield from self._gather(read, min(read.blocks.stop, read.index + batch), run_start)

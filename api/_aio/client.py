@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from warmfs._aio import reads, writer
-from warmfs._aio.decoding import DecompressedReader, TextReader
+from warmfs._aio.decompressing import DecompressedReader
 from warmfs._aio.file import AsyncFile, Opening
 from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._aio.reader import AsyncReader
+from warmfs._aio.text import TextReader
 from warmfs._client import Client
 from warmfs._default import default_client, default_client_if_made
 from warmfs._files.modes import parse_mode
@@ -87,12 +88,9 @@ class AsyncClient:
                 return writer.AsyncWriter(
                     await in_thread(lambda: open_writer(runtime, file, parsed), name, writer.abort)
                 )
-            binary: AsyncFile
+            binary: AsyncFile = AsyncReader(await reads.pin_version(runtime, file), name)
             if parsed.compression:
-                plain = functools.partial(self._client().open, uri, compression=parsed.compression, **per_file_options)
-                binary = DecompressedReader(await in_thread(plain, name))
-            else:
-                binary = AsyncReader(await reads.pin_version(runtime, file), name)
+                binary = DecompressedReader(binary, parsed.compression)
             return TextReader(binary, parsed) if parsed.encoding else binary
 
         return Opening(open_file)

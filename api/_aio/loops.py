@@ -22,6 +22,7 @@ _LONGEST_TURN = 0.001  # seconds for which reads that never wait may keep the lo
 
 class _Turn(threading.local):
     began = 0.0
+    others = 0  # tasks that have given way and will go on at once, and so share the turn
 
 
 class _Waker:
@@ -50,7 +51,7 @@ class _Waker:
         self._ready.append(future)
         if not self._is_notified:
             self._is_notified = True
-            pool.submit(self._notify)  # it gives up the GIL, and the caller may hold the engine's lock
+            pool.submit(self._notify)  # waking a loop releases the GIL, and the caller may hold the engine's lock
 
     def _notify(self) -> None:
         pool.finishing()
@@ -93,8 +94,12 @@ async def wait(completion: Completion[Any]) -> None:
 
 async def take_turns() -> None:
     """Lets the loop's other tasks run, unless they just have."""
-    if monotonic() - _turn.began > _LONGEST_TURN:
-        await asyncio.sleep(0)
+    if (monotonic() - _turn.began) * (1 + _turn.others) > _LONGEST_TURN:
+        _turn.others += 1
+        try:
+            await asyncio.sleep(0)
+        finally:
+            _turn.others = max(_turn.others - 1, 0)
         _turn.began = monotonic()
 
 

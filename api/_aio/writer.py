@@ -21,13 +21,27 @@ def abort(file: FileWriter | TextWriter) -> None:
 
 
 class AsyncWriter(AsyncFile):
-    """Makes the plain writer's calls on threads, in order. After a cancelled write, the file is never written."""
+    """Makes the plain writer's calls on threads, in order. After a cancelled write, the file is never written.
+
+    Nor is it if the writer is dropped unclosed, since that is how a cancelled task leaves it.
+    """
 
     def __init__(self, file: FileWriter | TextWriter) -> None:
         super().__init__(file.name, file.mode)
         self._file = file
         self._last: Completion[Any] | None = None
         self._was_cancelled = False
+        self._binary: FileWriter = getattr(file, "buffer", file)  # type: ignore[arg-type]
+        self._binary.commit_if_dropped = False
+
+    def __del__(self) -> None:
+        """It comes before the plain writer's finaliser, which would keep the loop waiting for the abort."""
+        if not self.closed:
+            drop = functools.partial(self._binary.dropped, wait=False)
+            if self._last:
+                self._last.on_done(drop)
+            else:
+                drop()
 
     async def write(self, data: Any, /) -> int:
         self._check_open()
@@ -37,6 +51,10 @@ class AsyncWriter(AsyncFile):
         except asyncio.CancelledError:
             self._was_cancelled = True
             raise
+
+    async def flush(self) -> None:
+        """It publishes nothing."""
+        self._check_open()
 
     def tell(self) -> int:
         self._check_open()

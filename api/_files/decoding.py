@@ -24,6 +24,10 @@ def decoded(reader: Reader, mode: Mode, position: int | None = None) -> Any:
     return file
 
 
+def damaged(name: str, compression: str, cause: object) -> DataLossError:
+    return DataLossError(f"{name}: it is damaged, cut short or not {compression} data: {cause}", filename=name)
+
+
 def _rewound(reader: Reader, mode: Mode, position: int) -> Any:
     reader.seek(0)
     return decoded(reader, mode, position or None)
@@ -53,8 +57,7 @@ class _Decompressor(io.RawIOBase):
         except Error:
             raise
         except self._bad_data as error:
-            message = f"{self._name}: it is damaged, cut short or not {self._compression} data: {error}"
-            raise DataLossError(message, filename=self._name) from error
+            raise damaged(self._name, self._compression, error) from error
 
     def readinto(self, buffer: Any, /) -> Any:
         return self._checked(self._file.readinto, buffer)

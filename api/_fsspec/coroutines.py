@@ -1,7 +1,9 @@
 """fsspec's coroutines on the adapter. Reads and stats run on the caller's loop, and the rest on threads."""
 
 import asyncio
+import contextlib
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
 
@@ -13,6 +15,7 @@ from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import checked_ranges, kept_results, raise_first
 from warmfs._fsspec.listing import Info, ListingFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
+from warmfs.core.errors import InvalidArgumentError
 
 _READS_AT_ONCE = 256
 
@@ -32,16 +35,24 @@ class _EitherMode:
 
     __rxor__ = __xor__
 
+    def __hash__(self) -> int:
+        return hash(True)
+
 
 def _on_a_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
     async def call(self: ListingFileSystem, *args: Any, batch_size: object = None, **kwargs: Any) -> Any:
-        return await in_thread(functools.partial(getattr(self, name), *args, **kwargs), _site(self, *args))
+        return await in_thread(functools.partial(getattr(self, name), *args, **kwargs), _host_uri(self, *args))
 
     return call
 
 
-def _site(filesystem: ListingFileSystem, path: object = None, *_: object) -> str | None:
-    return filesystem._uri(path) if isinstance(path, str) and filesystem.scheme else None
+def _host_uri(filesystem: ListingFileSystem, path: object = None, *_: object) -> str | None:
+    """A URI on the host that a call is for, by which threads are shared."""
+    if isinstance(path, list | tuple | dict):
+        path = next(iter(path), None)
+    with contextlib.suppress(InvalidArgumentError):  # the call itself reports it
+        return filesystem._uri(os.fspath(path)) if isinstance(path, str | os.PathLike) else None
+    return None
 
 
 class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[misc]
@@ -99,14 +110,15 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         return await self._aio.client.isdir(self._uri(path))
 
     def _walk(self, path: str, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
-        return iterate_in_thread(functools.partial(self.walk, path, *args, **kwargs), _site(self, path))
+        return iterate_in_thread(functools.partial(self.walk, path, *args, **kwargs), _host_uri(self, path))
 
     async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> Any:
+        if kwargs.pop("compression", None) or ("r" in mode and "b" not in mode):
+            raise InvalidArgumentError("open_async is for plain bytes; warmfs.aio.open has text and compression too")
         if "r" not in mode:
-            return await self._aio.open_writer(functools.partial(self.open, path, mode, **kwargs), _site(self, path))
-        if "b" not in mode or kwargs.get("compression"):
-            raise ValueError("open_async reads only plain bytes; warmfs.aio.open also reads text and compressed files")
-        kwargs.pop("compression", None)
+            return await self._aio.open_writer(
+                functools.partial(self.open, path, mode, **kwargs), _host_uri(self, path)
+            )
         uri = self._uri(path)
         file = await self._aio.client.open(uri, mode, **self._file_options(uri, kwargs))
         return _StreamedFile(self, self._strip_protocol(path), file, await file.seek(0, 2))
@@ -140,8 +152,14 @@ class _StreamedFile(AbstractAsyncStreamedFile):  # type: ignore[misc]
         super().__init__(filesystem, path, "rb", cache_type="none", size=size)
 
     async def read(self, length: int | None = -1) -> Any:
+        return await self._from_position(self._file.read, length)
+
+    async def readline(self, size: int | None = -1) -> Any:
+        return await self._from_position(self._file.readline, size)
+
+    async def _from_position(self, read: Callable[[int | None], Coroutine[Any, Any, Any]], size: int | None) -> Any:
         await self._file.seek(self.loc)
-        data = await self._file.read(length)
+        data = await read(size)
         self.loc += len(data)
         return data
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
 
 from warmfs.cache.disk import layout, scan
 from warmfs.cache.disk.ledger import LEDGER_TIMEOUT, Balance, Ledger
@@ -40,11 +41,7 @@ class Cap:
             if not (balance := self._make_room(file, cost + _FOLDERS_COST)):
                 return None
             home = folder.home(key)
-            missing = (
-                []
-                if os.path.isdir(home)
-                else [path for path in (os.path.dirname(home), home) if not os.path.isdir(path)]
-            )
+            missing = [path for path in (os.path.dirname(home), home) if not _is_there(path)]
             balance.charges[folder.format.shard_of(key)] += cost + scan.FOLDER_COST * len(missing)
             ledger.write(file, balance)
             for path in missing:
@@ -71,7 +68,7 @@ class Cap:
 
     def _old_total(self) -> int | None:
         """What the older format's part occupies: 0 if there is none, and None if it has yet to be counted."""
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # a broken older part must not stop the current one
             if self._old.folder.readable():
                 balance = self._old.balance()
                 return balance.total + scan.EMPTY_COST if balance else None
@@ -97,3 +94,14 @@ class Cap:
         for ledger, file in ledgers.items():
             ledger.write(file, balances[ledger])
         return balances[self._ledger] if total + wanted <= self.max_bytes else None
+
+
+def _is_there(folder: str) -> bool:
+    """OSError for a link, since what is written through one would be neither counted nor removed."""
+    try:
+        mode = os.lstat(folder).st_mode
+    except FileNotFoundError:
+        return False
+    if not stat.S_ISDIR(mode):
+        raise NotADirectoryError(errno.ENOTDIR, "it is not a folder", folder)
+    return True

@@ -29,7 +29,8 @@ class Ledger:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._record = struct.Struct(f"<{folder.format.shards}QQ")
-        self._included = scan.EMPTY_COST if folder.format is layout.VERSION_1 else 0  # in its one charge
+        # Version 1 charges for the empty folder too, which a `Balance` leaves out.
+        self._base_charge = scan.EMPTY_COST if folder.format is layout.VERSION_1 else 0
 
     def balance(self, file: LockFile | None = None) -> Balance | None:
         """None if the folder has yet to be counted. It does not lock the ledger."""
@@ -37,7 +38,7 @@ class Ledger:
         if not record or len(record) != self._record.size:
             return None
         *charges, counted_at = self._record.unpack(record)
-        charges[0] = max(charges[0] - self._included, 0)
+        charges[0] = max(charges[0] - self._base_charge, 0)
         return Balance(charges, counted_at)
 
     @contextlib.contextmanager
@@ -56,7 +57,7 @@ class Ledger:
     def write(self, file: LockFile, balance: Balance) -> None:
         """Hold the turn."""
         first, *rest = balance.charges
-        record = self._record.pack(first + self._included, *rest, balance.counted_at)
+        record = self._record.pack(first + self._base_charge, *rest, balance.counted_at)
         file.write(record + layout.seal(record, 0))
 
     def count(self, items: Iterable[scan.Item]) -> Balance:

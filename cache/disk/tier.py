@@ -29,10 +29,9 @@ class DiskTier(Tier):
 
     def known_info(self, key: FileKey) -> FileInfo | None:
         name = layout.file_key(key)
-        for folder in self._folders:
-            if folder.readable() and (record := folder.read_record(name)):
-                return layout.decode_info(record)[1]
-        return None
+        records = [record for folder in self._folders if folder.readable() and (record := folder.read_record(name))]
+        infos = {layout.decode_info(record)[1] for record in records}
+        return infos.pop() if len(infos) == 1 else None  # they differ once an older release has seen a change
 
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> DiskFile:
         return DiskFile(self._storage, key, info, block_size)

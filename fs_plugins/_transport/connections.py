@@ -54,7 +54,8 @@ class Connection:
         sock.settimeout(0)
         self._has_low_water = sys.platform == "linux" and hasattr(sock, "setsockopt")  # TLS inside TLS has none
         self._receive_into = _direct_reader(sock)
-        self._awaits_tickets = hasattr(sock, "cipher")  # they end the handshake, and come just before the first reply
+        # TLS session tickets come just before the first reply. OpenSSL takes global locks for them, so forks wait.
+        self._awaits_tickets = hasattr(sock, "cipher")
 
     def send(self, head: bytes, body: memoryview | None) -> None:
         sock, self._just_sent = self._socket, True

@@ -9,7 +9,9 @@ import pytest
 from fsspec.asyn import AsyncFileSystem, sync
 from fsspec.implementations.dirfs import DirFileSystem
 
+import warmfs
 from tests.servers.fake_store import WAIT, pattern
+from warmfs._aio.offload import MOST_CALLS
 from warmfs._fsspec import WarmFileSystem
 
 DATA = pattern(2**20)
@@ -61,9 +63,11 @@ def test_files_are_written_listed_read_and_removed(fs, tmp_path):
         await fs._pipe_file(f"{top}/a/one", b"1")
         async with await fs.open_async(f"{top}/a/two", "wb") as file:
             await file.write(DATA)
+            await file.flush()
         async with await fs.open_async(f"{top}/a/two") as file:
             file.seek(5)
             assert (await file.read(5), file.tell(), file.size) == (DATA[5:10], 10, len(DATA))
+            assert await file.readline() == DATA[10 : DATA.index(b"\n", 10) + 1]
         assert await fs._cat(f"{top}/a/*") == {f"{top}/a/one": b"1", f"{top}/a/two": DATA}
         assert await fs._find(top) == await fs._ls(f"{top}/a", detail=False) == [f"{top}/a/one", f"{top}/a/two"]
         assert [files async for _, _, files in fs._walk(top)] == [[], ["one", "two"]]
@@ -91,3 +95,38 @@ def test_plain_methods_stay_on_the_callers_thread_and_coroutines_run_on_any_loop
         return fs.cat_file("fake/f")
 
     assert sync(fs.loop, plain_call_inside_a_loop) == sync(fs.loop, fs._cat_file, "fake/f") == DATA
+
+
+def test_a_writer_that_is_dropped_unclosed_leaves_the_old_file_and_does_not_wait(fs, default_client, gate):
+    class Upload:
+        write = staticmethod(len)
+        commit = staticmethod(lambda: ends.append("commit"))
+        abort = staticmethod(lambda: (gate(), ends.append("abort")))
+
+    class Writable(warmfs.FileSystem):
+        stat = read = create = staticmethod(lambda *_, **__: Upload)
+
+    async def write_half():
+        await (await fs.open_async("some/f", "wb")).write(b"half")
+
+    ends = []
+    default_client.register("some", Writable)
+    with pytest.warns(RuntimeWarning, match="never closed"):  # noqa: PT031
+        asyncio.run(write_half())
+        gate.wait_for()
+        gate.open()
+        fs.exists("memory/f")  # waits for dropped writers
+    assert ends == ["abort"]
+
+
+def test_calls_that_are_stuck_on_one_host_leave_threads_for_another(fs, store, gate):
+    async def use():
+        stuck = [asyncio.create_task(fs._du(f"fake/stuck/{number}")) for number in range(2 * MOST_CALLS)]
+        await asyncio.to_thread(gate.wait_for, MOST_CALLS)
+        assert await asyncio.wait_for(fs._cat(["fake/well/f"]), WAIT / 2) == {"fake/well/f": DATA}
+        gate.open()
+        await asyncio.gather(*stuck)
+
+    store.put("well/f", DATA)
+    fs.du = gate
+    asyncio.run(use())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gzip
 import inspect
 import subprocess
 import sys
@@ -122,11 +123,18 @@ async def test_a_plugin_sees_the_tasks_context(aio, store):
     assert seen == ["me"]
 
 
-async def test_waiting_reads_hold_no_thread(aio, client, store, gate):
+@pytest.mark.parametrize("compressed", [False, True])
+async def test_waiting_reads_hold_no_thread(aio, client, store, gate, compressed):
+    async def read(number):
+        if not compressed:
+            return await aio.read(store.put(f"f{number}", b"%d" % number))
+        async with aio.open(store.put(f"f{number}", gzip.compress(b"%d" % number)), compression="gzip") as file:
+            return await file.read()
+
     client.configure(max_connections=2)
     await aio.stat(store.put("first", b""))
     store.before_read, threads = gate, len(sys._current_frames())
-    reads = [asyncio.create_task(aio.read(store.put(f"f{number}", b"%d" % number))) for number in range(500)]
+    reads = [asyncio.create_task(read(number)) for number in range(500)]
     while client.metrics().value("lookups_total", tier="stat") <= len(reads):
         await asyncio.sleep(0)
     assert len(sys._current_frames()) <= threads + 4
@@ -161,6 +169,32 @@ async def test_reads_that_never_wait_let_other_tasks_run(aio, store, monkeypatch
             asyncio.get_running_loop().call_soon((ran := threading.Event()).set)
             await read
             assert ran.is_set()
+
+
+async def test_tasks_that_never_wait_share_one_turn(aio, store, monkeypatch):
+    async def work(file):
+        for offset in range(200):
+            reads.append(await file.pread(offset, 1))
+
+    reads, longest = [], 0
+    monkeypatch.setattr("warmfs._aio.loops.monotonic", lambda: len(reads) * 1e-5)  # so a turn is 100 reads
+    monkeypatch.setattr("warmfs._aio.loops._turn.began", 0)
+    await aio.prefetch(uri := store.put("f", DATA))
+    async with aio.open(uri) as file:
+        workers = asyncio.gather(*(work(file) for _ in range(50)))
+        while not workers.done():
+            before = len(reads)
+            await asyncio.sleep(0)
+            longest = max(longest, len(reads) - before)
+    assert longest <= 300
+
+
+async def test_a_fragment_on_disk_is_a_hit(store, make_client, tmp_path):
+    uri = store.put("f", data := DATA[:400_000])
+    for _ in range(2):
+        with store.client(make_client, cache_dir=str(tmp_path)) as client:
+            assert await warmfs.aio.AsyncClient(client).read(uri, 100_000, 100) == data[100_000:100_100]
+    assert len(store.reads) == 1
 
 
 def test_several_loops_and_a_thread_share_one_fetch(aio, client, store, gate):

@@ -1,7 +1,10 @@
 """The files of `warmfs.aio.open`, against the plain ones."""
 
+import asyncio
+import bz2
 import gzip
 import io
+import lzma
 import pickle
 import random
 
@@ -44,16 +47,52 @@ async def test_random_calls_give_what_a_local_file_does(make_client, tmp_path, k
 @pytest.mark.parametrize("newline", [None, "", "\n", "\r", "\r\n"])
 @pytest.mark.parametrize(("encoding", "compression"), [("utf-8-sig", None), ("utf-16", "gzip")])
 async def test_text_is_read_as_the_plain_file_reads_it(aio, client, store, monkeypatch, newline, encoding, compression):
-    monkeypatch.setattr("warmfs._aio.decoding._TEXT_PIECE", 999)
+    monkeypatch.setattr("warmfs._aio.text._PIECE", 999)
     uri = store.put("f", (gzip.compress if compression else bytes)(TEXT.encode(encoding)))
     options = {"encoding": encoding, "newline": newline, "compression": compression}
     async with aio.open(uri, "r", **options) as file:
         with client.open(uri, "r", **options) as plain:
             assert [await file.read(70), await file.readline(3)] == [plain.read(70), plain.readline(3)]
-            place, lines = file.tell(), plain.readlines()
+            place, lines = plain.tell(), plain.readlines()
+            assert file.tell() == place
         assert [line async for line in file] == lines
         await file.seek(place)
         assert await file.read() == "".join(lines)
+
+
+@pytest.mark.parametrize("newline", [None, ""])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-7"])
+async def test_a_text_position_means_the_same_in_a_plain_file(aio, client, store, monkeypatch, newline, encoding):
+    monkeypatch.setattr("warmfs._aio.text._PIECE", 500)
+    uri, rng, places = store.put("f", TEXT[:9000].encode(encoding)), random.Random(0), [0]
+    async with aio.open(uri, "r", encoding=encoding, newline=newline) as file:
+        with client.open(uri, "r", encoding=encoding, newline=newline) as plain:
+            assert await file.seek(0, 2) == plain.seek(0, 2)
+            for _ in range(100):
+                assert await file.seek(place := rng.choice(places)) == plain.seek(place)
+                for name, size in rng.choices([("read", 1), ("read", 700), ("readline", -1), ("readline", 5)], k=4):
+                    assert await getattr(file, name)(size) == getattr(plain, name)(size)
+                    if size == 700:  # CPython's own `tell` may fail sooner after a seek
+                        places += [file.tell(), plain.tell()]
+
+
+@pytest.mark.parametrize(("compression", "module"), [("gzip", gzip), ("bz2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize("shape", ["two streams", "padded", "trailing text", "cut", "empty", "not compressed"])
+async def test_compressed_data_ends_as_in_the_plain_file(aio, client, store, compression, module, shape):
+    one = module.compress(DATA[-5 * BLOCK :])
+    tails = {"two streams": one, "padded": bytes(512), "trailing text": b"not a stream at all", "cut": one[:-9]}
+    uri = store.put(
+        "f", {"empty": b"", "not compressed": b"plain text, and enough of it"}.get(shape, one) + tails.get(shape, b"")
+    )
+    async with aio.open(uri, compression=compression) as file:
+        try:
+            with client.open(uri, compression=compression) as plain:
+                expected = plain.read()
+        except warmfs.DataLossError:
+            with pytest.raises(warmfs.DataLossError, match="fake://f"):
+                await file.read()
+        else:
+            assert await file.read() == expected
 
 
 async def test_bad_text_and_bad_compressed_data_are_raised(aio, store):
@@ -116,3 +155,16 @@ async def test_an_exception_leaves_the_old_file(aio, tmp_path, mode):
             await file.write(DATA if "b" in mode else TEXT)
             raise ZeroDivisionError
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+async def test_a_long_text_read_that_is_cancelled_leaves_the_position(aio, store, gate):
+    store.before_read = lambda path, offset, size: offset >= 8 * BLOCK and gate()
+    async with aio.open(store.put("f", TEXT.encode() * 2), "r", newline="", readahead="off") as file:
+        assert await file.read(5) == TEXT[:5]
+        reading = asyncio.create_task(file.read())
+        await asyncio.to_thread(gate.wait_for)
+        reading.cancel()
+        await asyncio.wait([reading])
+        gate.open()
+        assert file.tell() == len(TEXT[:5].encode())
+        assert await file.read() == TEXT[5:] + TEXT

@@ -101,3 +101,36 @@ def test_a_stream_is_stored_in_segments_and_any_part_of_one_can_be_read(make_cli
         client = store.client(make_client, cache_dir=str(tmp_path))
         assert client.read(uri, offset, size) == data[offset : offset + size]
     assert not store.reads
+
+
+def test_a_record_that_an_older_release_has_outdated_is_not_trusted(make_client, tmp_path):
+    class Earlier(Archive):
+        def stat(self, path):
+            return warmfs.FileInfo(size=3, version="earlier")
+
+        def read(self, path, offset, size):
+            return b"old"[offset : offset + size]
+
+    with make_client(cache_dir=str(tmp_path), block_size=BLOCK_SIZE) as client:
+        client.register("archive", Earlier)
+        client.prefetch("archive://a.bin")
+    shutil.copytree(FIXTURES / "disk-v1", tmp_path, dirs_exist_ok=True)
+    client = make_client(cache_dir=str(tmp_path), block_size=BLOCK_SIZE, immutable=True)
+    client.register("archive", Archive)
+    assert client.stat("archive://a.bin").version == "first"
+
+
+def test_a_broken_part_of_version_1_does_not_stop_version_2(make_client, store, tmp_path):
+    (tmp_path / "warmfs-v1/lock").mkdir(parents=True)
+    store.client(make_client, cache_dir=str(tmp_path)).prefetch(store.put("f", LONG))
+    assert list(tmp_path.glob("warmfs-v2/*/*/*-0"))
+
+
+def test_nothing_is_written_through_a_link_in_the_folder(make_client, store, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (root := tmp_path / "cache/warmfs-v2").mkdir(parents=True)
+    for shard in range(256):
+        (root / f"{shard:02x}").symlink_to(outside)
+    with pytest.warns(RuntimeWarning, match="not a folder"):
+        store.client(make_client, cache_dir=str(root.parent)).prefetch(store.put("f", LONG))
+    assert not list(outside.iterdir())

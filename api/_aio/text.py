@@ -1,0 +1,144 @@
+"""The async file that decodes what it reads."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable
+from typing import Any
+
+from warmfs._aio import loops
+from warmfs._aio.file import AsyncFile
+from warmfs._files.modes import Mode
+from warmfs._files.positions import read_limit, size_limit
+from warmfs.core.file_info import LARGEST_FILE
+
+_PIECE = 2**17
+
+
+class _NotLoaded(Exception):
+    pass
+
+
+class _Window(io.BufferedIOBase):
+    """A file of which only a stretch is at hand. A read outside that raises `_NotLoaded`."""
+
+    def __init__(self) -> None:
+        self.data, self.start, self.reaches_end = b"", 0, False
+        self.size = 0  # set before a seek to the end
+        self.sought = self._position = 0
+
+    def read1(self, size: int = -1, /) -> bytes:
+        return self.read(min(size, max(self.start + len(self.data) - self._position, 1)))
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        at, size = self._position - self.start, size or 0
+        if at < 0 or (at + size > len(self.data) and not self.reaches_end):
+            raise _NotLoaded
+        data = self.data[at : at + size]
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self.sought = self._position = self.size if whence == os.SEEK_END else offset
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class TextReader(AsyncFile):
+    """An `io.TextIOWrapper` over a window, so that lines, errors and positions are those of the plain file.
+
+    A call that runs out of the window is undone, and made again once the window has grown. The position to return to
+    is `_since` characters after `_mark`, because `tell` is too slow to call for each line.
+    """
+
+    def __init__(self, below: AsyncFile, mode: Mode) -> None:
+        super().__init__(below.name, "r")
+        self._below, self._window = below, _Window()
+        window: Any = self._window
+        self._text = io.TextIOWrapper(window, mode.encoding, mode.errors, mode.newline)
+        self._mark = self._since = 0
+        self._is_displaced = False  # the wrapper has yet to return to the position
+
+    async def read(self, size: int | None = -1, /) -> str:
+        self._check_open()
+        left = LARGEST_FILE if (limit := read_limit(size)) is None else limit
+        if left <= _PIECE:
+            return await self._take(self._text.read, left)
+        pieces, window = [], self._window
+        before = self._mark, self._since, window.data, window.start, window.reaches_end
+        try:
+            while left and (piece := await self._take(self._text.read, min(left, _PIECE))):
+                pieces.append(piece)
+                left -= len(piece)
+        except BaseException:
+            self._mark, self._since, window.data, window.start, window.reaches_end = before
+            self._undo()
+            raise
+        return "".join(pieces)
+
+    async def readline(self, size: int | None = -1, /) -> str:
+        self._check_open()
+        return await self._take(self._text.readline, -1 if (limit := size_limit(size)) is None else limit)
+
+    async def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self._check_open()
+        if whence == os.SEEK_END:
+            self._window.size = await self._below.seek(0, whence)
+        if whence == os.SEEK_CUR and not offset:
+            return self.tell()
+        try:
+            self._mark, self._is_displaced = self._text.seek(offset, whence), False
+        except _NotLoaded:  # the position lies inside the bytes of one decoding step
+            self._mark, self._is_displaced = offset, True
+        self._since = 0
+        return self._mark
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._mark if self._is_displaced else self._text.tell()
+
+    async def close(self) -> None:
+        self.closed = True
+        await self._below.close()
+
+    async def _take(self, read: Callable[[int], str], size: int) -> str:
+        await loops.take_turns()
+        while True:
+            try:
+                if self._is_displaced:
+                    self._return_to_position()
+                text = read(size)
+                self._since += len(text)
+                return text
+            except _NotLoaded:
+                self._undo()
+            await self._grow_window()
+
+    def _undo(self) -> None:
+        self._is_displaced = True
+        with contextlib.suppress(_NotLoaded):  # then nothing has been read since a seek
+            self._return_to_position()
+
+    def _return_to_position(self) -> None:
+        self._text.seek(self._mark)
+        self._text.read(self._since)
+        if self._since > io.DEFAULT_BUFFER_SIZE:  # soon after a seek, CPython's `tell` can misjudge its own buffer
+            self._mark, self._since = self._text.tell(), 0
+            self._text.seek(self._mark)
+        self._is_displaced = False
+
+    async def _grow_window(self) -> None:
+        """Drops what lies before the position, and at least doubles the rest."""
+        window = self._window
+        kept = window.data[window.sought - window.start :] if window.sought >= window.start else b""
+        await self._below.seek(window.sought + len(kept))
+        more = await self._below.read(max(_PIECE, len(kept)))
+        window.data, window.start, window.reaches_end = kept + more, window.sought, not more
