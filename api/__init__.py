@@ -11,6 +11,7 @@ from warmfs._client import Client
 from warmfs._default import on_default_client as _on_default_client
 from warmfs._install import install
 from warmfs._prometheus import prometheus_collector
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
     AlreadyExistsError,
     DataLossError,
@@ -49,12 +50,14 @@ mkdir = _on_default_client(Client.mkdir)
 open = _on_default_client(Client.open)
 prefetch = _on_default_client(Client.prefetch)
 read = _on_default_client(Client.read)
+read_many = _on_default_client(Client.read_many)
 read_ranges = _on_default_client(Client.read_ranges)
 register = _on_default_client(Client.register)
 remove = _on_default_client(Client.remove)
 rename = _on_default_client(Client.rename)
 rmdir = _on_default_client(Client.rmdir)
 rmtree = _on_default_client(Client.rmtree)
+scandir = _on_default_client(Client.scandir)
 schemes = _on_default_client(Client.schemes)
 stat = _on_default_client(Client.stat)
 unregister = _on_default_client(Client.unregister)
@@ -74,6 +77,7 @@ else:
 
 __all__ = [
     "UNSET",
+    "Ability",
     "AlreadyExistsError",
     "Client",
     "DataLossError",
@@ -116,12 +120,14 @@ __all__ = [
     "prefetch",
     "prometheus_collector",
     "read",
+    "read_many",
     "read_ranges",
     "register",
     "remove",
     "rename",
     "rmdir",
     "rmtree",
+    "scandir",
     "schemes",
     "stat",
     "unregister",

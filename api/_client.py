@@ -13,9 +13,8 @@ from warmfs._files.modes import parse_mode
 from warmfs._files.reader import Reader
 from warmfs._files.writer import check_bytes, open_writer
 from warmfs._locator import Locator, Overrides
-from warmfs._ops import copying, folders, globbing, reading, removing
-from warmfs._ops.tree import Folder
-from warmfs._ops.walking import Walker
+from warmfs._ops import copying, folders, listing, prefetching, reading, removing
+from warmfs._ops.read_many import read_many
 from warmfs._runtime import Config, ResolvedUri, Runtime
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError, NotDirectoryError, NotFoundError
@@ -118,12 +117,20 @@ class Client:
         read = reading.of_ranges(file.remote.uri, checked)
         return read.run(self._runtime, file) if read else [b""] * len(checked)
 
+    def read_many(self, uris: UriLike | Iterable[UriLike]) -> Iterator[bytes]:
+        """The bytes of each file, in order, while those that follow are fetched in parallel, within the budget.
+
+        `uris` may be lazy or endless: it is taken from at most 64 items ahead. An error is raised in its file's turn.
+        """
+        return read_many(self._locate, uris)
+
     def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
         """Brings whole files into the cache, in parallel, and waits for them. A lone string or path is one URI.
 
+        A folder stands for all the files below it, and a glob for its matches; a name that exists is no glob.
         What does not fit the cache is evicted again. The first error is raised.
         """
-        reading.prefetch(self._locate, uris, CancelToken())
+        prefetching.prefetch(self._locate, uris, CancelToken())
 
     def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
         """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like."""
@@ -155,17 +162,20 @@ class Client:
 
     def listdir(self, uri: UriLike) -> list[str]:
         """The sorted bare names in a folder, never cached. Raises NotFoundError or NotDirectoryError."""
-        return sorted({name for name, _ in Folder(self._locate, self._locate(uri).address).children()})
+        return listing.listdir(self._locate, uri)
+
+    def scandir(self, uri: UriLike, *, recursive: bool = False) -> Iterator[tuple[str, FileInfo]]:
+        """The full URI and the info of each file and folder in a folder, lazily, in the store's order.
+
+        With `recursive` it goes to any depth, a folder before its contents, and follows no link. Errors are as for
+        `listdir`, and are raised as the entries are taken.
+        """
+        return listing.scandir(self._locate, self._locate(uri).address, recursive)
 
     def walk(self, uri: UriLike) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, top down and with sorted names, but errors are raised. Links are listed and not followed."""
         self._locate(uri)  # a wrong URI is refused now, though nothing is listed until the first step
-
-        def steps() -> Iterator[tuple[str, list[str], list[str]]]:
-            for step in Walker().walk(Folder(self._locate, os.fspath(uri))):
-                yield step.address, step.to_enter, sorted(step.files)
-
-        return steps()
+        return listing.walk(self._locate, uri)
 
     def glob(self, pattern: UriLike) -> list[str]:
         """The sorted full URIs of the files and folders that match. A listing that fails is raised.
@@ -173,7 +183,7 @@ class Client:
         `*`, `?` and `[...]` match within a name, dot files included, and `**` any number of folders. A final "/"
         matches only folders. InvalidArgumentError for a pattern of more than 4,096 characters.
         """
-        return sorted(globbing.glob(self._locate, pattern))
+        return listing.glob(self._locate, pattern)
 
     def mkdir(self, uri: UriLike) -> None:
         """Makes a folder; on an object store, that writes nothing. Raises AlreadyExistsError or NotFoundError."""
@@ -223,7 +233,8 @@ class Client:
         self._runtime.change(
             lambda old: old._replace(registry=old.registry.with_plugin(scheme, plugin, replace=replace))
         )
-        self._runtime.forget_below(parse_scheme(scheme))
+        if replace:
+            self._runtime.forget_below(parse_scheme(scheme))
 
     def unregister(self, scheme: str) -> None:
         """Removes a scheme from this client. UnsupportedError if it is unknown."""

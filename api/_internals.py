@@ -4,14 +4,14 @@ They reach the runtime, the caches and the file objects only through this module
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from warmfs._client import Client
 from warmfs._files.decoding import COMPRESSION_MODULES
 from warmfs._files.writer import FileWriter
 from warmfs._locator import Overrides
-from warmfs._ops import copying, globbing, reading, tree
+from warmfs._ops import copying, globbing, listing, reading, tree
 from warmfs._ops.walking import Step, Walker
 from warmfs._runtime import Config
 from warmfs.cache.tier import NO_TIER
@@ -94,11 +94,19 @@ class ClientInternals:
         """As `Client.glob`, unsorted, and with each match's info."""
         return globbing.glob(self._locate, pattern)
 
+    def expect(self, uris: Iterable[str], *, continues: bool = False) -> None:
+        """Tells readahead the order in which listed files are handed to the program."""
+        listing.expect(self._locate, uris, continues=continues)
+
     # Reading and copying
 
     def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
         """As `data[start:end]`."""
         return reading.of_slice(start, end).run(self._runtime, self._locate(uri))
+
+    def read_slices(self, uri: str, slices: list[tuple[int, int | None]]) -> list[bytes]:
+        """All of one version, as `Client.read_ranges` reads them."""
+        return reading.of_slices(slices).run(self._runtime, self._locate(uri))
 
     def copy(self, source: str, target: str, progress: Progress) -> None:
         copying.copy(self._runtime, self._locate(source), self._locate(target), progress)

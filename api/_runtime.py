@@ -13,6 +13,7 @@ from typing import NamedTuple
 from warmfs._leftovers import leftovers
 from warmfs.cache.engine import Engine
 from warmfs.cache.fetch.scheduler import CallerScheduler, Scheduler
+from warmfs.cache.read_options import Purpose, ReadOptions
 from warmfs.cache.tier import NO_TIER, Tier
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.metrics import Metrics, Recorder
@@ -44,11 +45,19 @@ class ResolvedUri(NamedTuple):
     remote: RemoteFile
     options: ScopedOptions
     scheme: str  # as the user spelt it, which may be an alias
+    purpose: Purpose = "read"
 
     @property
     def address(self) -> str:
         """The full URI, secrets included."""
         return f"{self.scheme}://{self.remote.path}"
+
+    @property
+    def read_options(self) -> ReadOptions:
+        options = self.options
+        return ReadOptions(
+            options.stat_max_age, options.immutable, options.readahead, options.permission_max_age, self.purpose
+        )
 
 
 class Runtime:
@@ -106,7 +115,8 @@ class Runtime:
         scheme, path = split_uri(uri)
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
-        return ResolvedUri(RemoteFile(self._handle_for(resolved), path), resolved.core, scheme)
+        remote = RemoteFile(self._handle_for(resolved), path, settings.scope_finder(registry, scheme))
+        return ResolvedUri(remote, resolved.core, scheme)
 
     def locate_if_ready(
         self, scheme: str, path: str, overrides: Mapping[str, object], *, per_file_only: bool
@@ -116,8 +126,9 @@ class Runtime:
             return None
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
-        handle = self._handle_for(resolved)
-        return ResolvedUri(RemoteFile(handle, path), resolved.core, scheme) if handle.is_ready else None
+        if not (handle := self._handle_for(resolved)).is_ready:
+            return None
+        return ResolvedUri(RemoteFile(handle, path, settings.scope_finder(registry, scheme)), resolved.core, scheme)
 
     def _handle_for(self, resolved: Resolved) -> PluginHandle:
         scheme, core = resolved.scheme, resolved.core

@@ -16,11 +16,13 @@ mkdir = _default.mkdir
 open = _default.open
 prefetch = _default.prefetch
 read = _default.read
+read_many = _default.read_many
 read_ranges = _default.read_ranges
 remove = _default.remove
 rename = _default.rename
 rmdir = _default.rmdir
 rmtree = _default.rmtree
+scandir = _default.scandir
 stat = _default.stat
 walk = _default.walk
 write = _default.write
@@ -39,11 +41,13 @@ __all__ = [
     "open",
     "prefetch",
     "read",
+    "read_many",
     "read_ranges",
     "remove",
     "rename",
     "rmdir",
     "rmtree",
+    "scandir",
     "stat",
     "walk",
     "write",

@@ -9,6 +9,7 @@ from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import requests
 from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, CachedFile, PendingBlock, copy_if_cached
 from warmfs.cache.memory.loan import BlockLoan
+from warmfs.cache.prefetch.files.footprints import Visit
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
 from warmfs.cache.read_plan import Demand, ReadPlan
@@ -43,11 +44,14 @@ class BlockReader:
         self.engine, self.file, self.source = engine, file, source
         self._mode, self._one_shot, self._may_block = mode, one_shot, may_block
         self._policies: FirstWins[_Policies] = FirstWins()  # made on need: a handle that only hits has no use for them
+        self._visit: Visit | None = None  # what it has read that was new, for guessing at the next file
         self._latest: Block | None = None  # with the cache off, the one block that it keeps
 
     def close(self) -> None:
         """Cancels guesses. It never waits, so a finaliser may call it."""
         file, policies = self.file, self._policies.get()
+        if self._visit:
+            self.engine.next_files.footprints.end(self._visit, policies.readahead.columns_read if policies else ())
         scanned = policies is not None and policies.readahead.close()
         if policies or file.private or not self.engine.table.cache_enabled or file.sequential or file.info.size is None:
             self.engine.mutex.post(self._leave, scanned)
@@ -79,6 +83,7 @@ class BlockReader:
             else:
                 memory.hits += 1
         if not is_repeated:
+            self._note(offset, end)
             if not file.sequential and file.block_count > 1:
                 self._readahead().observe(run_start, offset, end, False)
             self.engine.mutex.post(self._after_reading, blocks, self._mark_read(blocks), len(blocks))
@@ -92,6 +97,7 @@ class BlockReader:
             return data
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
+        self._note(offset, end)
         if end - offset >= 2 * file.block_size and self._is_quick_to_load(ceil_div(offset, file.block_size)):
             if offset % file.block_size == end % file.block_size == 0:
                 blocks = blocks_of(offset, end, file.block_size)
@@ -113,10 +119,12 @@ class BlockReader:
 
     def read_in_block(self, offset: int, size: int, run_start: int) -> ReadSteps[bytes]:
         """Up to `size` bytes of the block that holds `offset`. Readahead takes it for a read of one byte."""
+        self._note(offset, offset + 1)
         return self._joined(offset, offset + 1, offset + size, run_start, None)
 
     def readinto(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
         file, size, filled = self.file, self.file.block_size, 0
+        self._note(offset, offset + len(output))
         if len(output) >= 2 * size and self._is_quick_to_load(index := ceil_div(offset, size)):
             # Whole blocks go from the tier straight to the caller: the system caches them for all processes.
             filled = yield from self._copy(output[: -offset % size], offset, run_start)
@@ -158,6 +166,7 @@ class BlockReader:
     def load(self, after_batch: Callable[[], object]) -> ReadSteps[None]:
         """Brings the whole file into every tier, as blocks that are meant to stay."""
         file, self._evictor.keep = self.file, True
+        file.tier.keep()
         in_memory = {index for index, block in file.blocks.copy().items() if block.state in (READ, SPENT)}
 
         def save(blocks: list[Block]) -> None:
@@ -167,6 +176,15 @@ class BlockReader:
             after_batch()
 
         return self._scan(0, LARGEST_FILE, 0, save)
+
+    def _note(self, offset: int, end: int) -> None:
+        file = self.file
+        if self._mode == "auto" and file.size and offset < min(end, file.size):
+            if self._visit is None:
+                self._visit = self.engine.next_files.footprints.begin(
+                    file.key.path, file.size, file.block_size, self._one_shot
+                )
+            self._visit.add(offset, min(end, file.size))
 
     def _readahead(self) -> Readahead:
         return (self._policies.get() or self._make_policies()).readahead

@@ -9,6 +9,7 @@ from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.table import BlockTable
 from warmfs.cache.memory.tier import MemoryTier, cost_of_one_block
 from warmfs.cache.prefetch.access_history import AccessHistory
+from warmfs.cache.prefetch.files.readahead import FileReadahead
 from warmfs.cache.stat_cache import StatKey
 from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Tier
@@ -32,6 +33,7 @@ class Engine:
         self.services = FetchServices(self.table, scheduler)
         self.lookups = Lookups(self.services)
         self.history = AccessHistory()
+        self.next_files = FileReadahead(self.services, self.lookups)
         self._block_size = _UNCACHED_BLOCK
         self.configure(0, 0, 0)
 
@@ -88,6 +90,7 @@ class Engine:
         self.mutex.apply(self._drop_matching, matches)
 
     def close(self) -> None:
+        self.next_files.close()
         self.use_tier(NO_TIER)
         self.forget_in_memory(lambda _: True)
         self.configure(0, 0, 0)
@@ -97,7 +100,7 @@ class Engine:
         self._block_size = block_size or _UNCACHED_BLOCK
         one_block = cost_of_one_block(self._block_size)
         self.table.cache_enabled = block_size > 0 and one_block <= max_bytes
-        self.lookups.resize(stat_max_entries, max_bytes if self.table.cache_enabled else 0)
+        self.services.checks.resize(stat_max_entries, max_bytes if self.table.cache_enabled else 0)
         if not self.table.cache_enabled:
             self.memory.resize(0)
             max_bytes = max(_UNCACHED_BYTES, one_block)

@@ -9,7 +9,7 @@ from warmfs.cache.engine import Engine
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.scheduler import CallerScheduler
 from warmfs.cache.memory.blocks import CachedFile
-from warmfs.cache.opening import ReadOptions
+from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.task import CancelToken, ReadSteps
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.file_info import FileInfo

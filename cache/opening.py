@@ -1,13 +1,12 @@
 """Opening a file and describing one, as steps."""
 
 import functools
-import math
-from typing import NamedTuple
 
 from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import first_request
 from warmfs.cache.fetch.first_request import FirstRequest
 from warmfs.cache.memory.blocks import CachedFile
+from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.task import ReadSteps
 from warmfs.core.errors import IsDirectoryError
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
@@ -18,18 +17,8 @@ _LEAST_MEMORY_FOR_SCANS = 128 * 2**20
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz", ".whl")
 
 
-class ReadOptions(NamedTuple):
-    stat_max_age: float = 0
-    immutable: bool = False
-    readahead: str = "off"
-
-    @property
-    def max_age(self) -> float:
-        return math.inf if self.immutable else self.stat_max_age
-
-
 def stat(engine: Engine, source: Source, options: ReadOptions) -> ReadSteps[FileInfo]:
-    found = yield from engine.lookups.look_up(source, options.max_age, options.immutable, None)
+    found = yield from engine.lookups.look_up(source, options, None)
     return found.info if isinstance(found, CachedFile) else found
 
 
@@ -42,7 +31,10 @@ def open_file(
     """
     key = source.key
     planner = functools.partial(_first_request, engine, key, options.readahead, offset, size)
-    found = yield from engine.lookups.look_up(source, options.max_age, options.immutable, planner)
+    observe = None
+    if options.readahead == "auto" and options.max_age and engine.table.cache_enabled and options.purpose == "read":
+        observe = functools.partial(engine.next_files.opened, source, options, engine.block_size, planner)
+    found = yield from engine.lookups.look_up(source, options, planner, observe)
     if isinstance(found, CachedFile):
         return found
     info, table, block_size = require_file(found, key), engine.table, engine.block_size

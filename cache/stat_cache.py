@@ -4,18 +4,22 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from warmfs.core.file_info import FileInfo
-
-StatKey = tuple[str, str]
+from warmfs.cache.invalidations import StatKey as StatKey
+from warmfs.core.file_info import FileInfo, is_same_version
 
 _ENTRY_OVERHEAD = 640  # about what an entry takes besides its path
 
 
-class _Entry(NamedTuple):
+class Stat(NamedTuple):
     info: FileInfo
     credentials: object
     asked_at: float
     max_age: float
+    readable_at: float | None  # when these credentials were last known to read it; a listing does not show that
+
+    def is_fresh(self, max_age: float, now: float, *, to_read: bool) -> bool:
+        since = self.readable_at if to_read else self.asked_at
+        return since is not None and now <= since + min(max_age, self.max_age)
 
 
 class StatCache:
@@ -26,7 +30,7 @@ class StatCache:
     """
 
     def __init__(self, max_entries: int = 0, max_bytes: int = 0) -> None:
-        self._entries: OrderedDict[StatKey, _Entry] = OrderedDict()
+        self._entries: OrderedDict[StatKey, Stat] = OrderedDict()
         self.size = 0  # in bytes, roughly
         self.resize(max_entries, max_bytes)
 
@@ -34,22 +38,26 @@ class StatCache:
         self._max_entries, self._max_bytes = max_entries, max_bytes
         self._trim(float("-inf"))
 
-    def get(self, key: StatKey, credentials: object, max_age: float, now: float) -> FileInfo | None:
-        """What the store said when it was asked, at most `max_age` seconds ago."""
+    def get(self, key: StatKey, credentials: object) -> Stat | None:
+        """It may be out of date."""
         entry = self._entries.get(key)
-        if entry is None or now > entry.asked_at + min(max_age, entry.max_age) or entry.credentials != credentials:
+        if entry is None or entry.credentials != credentials:
             return None
         self._entries.move_to_end(key)
-        return entry.info
+        return entry
 
-    def put(self, key: StatKey, credentials: object, info: FileInfo, asked_at: float, max_age: float) -> None:
-        if (old := self._entries.get(key)) and old.asked_at > asked_at:
-            return  # a later question was answered first
-        self.delete(key)
-        if max_age and not info.is_dir:
-            self._entries[key] = _Entry(info, credentials, asked_at, max_age)
+    def put(self, key: StatKey, new: Stat) -> None:
+        if old := self._entries.get(key):
+            if old.credentials == new.credentials and is_same_version(old.info, new.info):
+                times = [each.readable_at for each in (old, new) if each.readable_at is not None]
+                new = max(new, old, key=lambda each: each.asked_at)._replace(readable_at=max(times, default=None))
+            elif old.asked_at > new.asked_at:
+                return  # a later question was answered first
+            self.delete(key)
+        if new.max_age and not new.info.is_dir:
+            self._entries[key] = new
             self.size += _ENTRY_OVERHEAD + len(key[1])
-            self._trim(asked_at)
+            self._trim(new.asked_at)
 
     def delete(self, key: StatKey) -> None:
         if self._entries.pop(key, None):

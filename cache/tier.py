@@ -4,7 +4,7 @@ Any thread may call a tier, and it never raises for a fault of its own: that is 
 """
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey
@@ -25,6 +25,13 @@ class Loan(Protocol):
 
     def read(self, action: Callable[[memoryview], object]) -> None:
         """Calls `action` with the bytes, unless they are gone. It must not keep the view."""
+
+
+class Check(NamedTuple):
+    """A store's answer about one file, to a request that needed the right to read it."""
+
+    info: FileInfo
+    asked_at: float
 
 
 class TierFile:
@@ -71,6 +78,9 @@ class TierFile:
     def save(self, loan: Loan) -> None:
         """Stores what is lent in the background, or skips it, and then ends any claims on its blocks."""
 
+    def keep(self) -> None:
+        """Says that what is saved from now on is meant to stay, whatever was evicted before. This does no I/O."""
+
     def remember(self, then: Unlock | None = None) -> None:
         """Makes this the file's known version, in the background. `then` follows, whatever the outcome."""
         if then:
@@ -85,6 +95,13 @@ class Tier:
     def known_info(self, key: FileKey) -> FileInfo | None:
         """The version that was last remembered, by any of the tier's users."""
         return None
+
+    def last_check(self, key: FileKey, identity: Callable[[], str | None]) -> Check | None:
+        """The latest that any of the tier's users made as this identity, in Unix time."""
+        return None
+
+    def share_check(self, key: FileKey, identity: str, check: Check) -> None:
+        """Remembers the check and its version, in the background. It has a size, and is in Unix time."""
 
     def try_lock_opening(self, key: FileKey) -> Unlock | None:
         """Claims a file's first request. The function that ends the claim, or None if another user has it."""

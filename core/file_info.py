@@ -34,6 +34,11 @@ def same_file(known: FileInfo, seen: FileInfo) -> bool:
     return known.mtime is None or known.mtime == seen.mtime
 
 
+def is_same_version(one: FileInfo, other: FileInfo) -> bool:
+    """True only if both name a version, and so are sure to describe the same bytes."""
+    return one.version is not None and one.version == other.version and one.size == other.size
+
+
 def is_unmarked(info: FileInfo) -> bool:
     """True if nothing but the size could show a change."""
     return info.version is None and info.validator is None and info.mtime is None

@@ -1,8 +1,9 @@
 """How the cache sees a remote file. The registry implements this, so that neither imports the other."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
+from warmfs.core.abilities import Ability
 from warmfs.core.file_info import FileInfo
 
 Reason = Literal["demand", "guess", "hedge"]
@@ -48,7 +49,7 @@ class Body(Protocol):
 
 
 class Source(Protocol):
-    """One remote file. Any thread may call it, and no call here makes a request.
+    """One remote file. Any thread may call it, and no call here makes a request unless it says so.
 
     `queued_at` is when the caller began to wait for a slot. Waiting for a failing host counts towards the time-out.
     """
@@ -63,6 +64,18 @@ class Source(Protocol):
     @property
     def credentials(self) -> object:
         """Equal for sources that may share stat results."""
+
+    @property
+    def abilities(self) -> Ability: ...
+
+    def identity(self) -> str | None:
+        """A secret that is equal, in any process, for sources with the same rights. It may look for credentials."""
+
+    def sibling(self, path: str) -> "Source | None":
+        """Another file of the same store, if the same options apply to it."""
+
+    def list_folder(self) -> Iterator[tuple[str, FileInfo]]:
+        """The whole paths of what is in this file's folder. It makes requests as it goes."""
 
     def body(self, offset: int, size: int, known: FileInfo | None, reason: Reason, queued_at: float) -> Body:
         """A read, which raises FileChangedError if the file is not the `known` one.

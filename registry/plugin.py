@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
     DataLossError,
     FileChangedError,
@@ -60,6 +61,9 @@ class FileSystem:
 
     cacheable: ClassVar[bool] = True
     """False for files as near as the cache itself, which then skip both caches."""
+
+    abilities: ClassVar[Ability] = Ability.NONE
+    """What the client may rely on to save requests."""
 
     api_version: ClassVar[int] = API_VERSION
     """The version of this contract that the plugin needs."""
@@ -189,6 +193,13 @@ class FileSystem:
         kind = type(self)
         identity = (self.scheme, kind.__module__, kind.__qualname__, sorted(vars(self.options).items()))
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
+
+    def identity(self, path: str) -> str | None:
+        """With `Ability.IDENTITY`: the credentials that were found, and all else that decides who may read `path`.
+
+        It may hold secrets, since only a salted hash of it is stored. None if it cannot be told.
+        """
+        return None
 
     def retry(self, call: Callable[[], T]) -> T:
         """Makes one request, `call()`, under the client's retry rules, time-out and connection limit."""

@@ -8,6 +8,7 @@ from warmfs._aio import reads, writer
 from warmfs._aio.decompressing import DecompressedReader
 from warmfs._aio.file import AsyncFile, Opening
 from warmfs._aio.offload import in_thread, iterate_in_thread
+from warmfs._aio.read_many import Uris, read_many
 from warmfs._aio.reader import AsyncReader
 from warmfs._aio.text import TextReader
 from warmfs._client import Client
@@ -15,7 +16,7 @@ from warmfs._default import default_client, default_client_if_made
 from warmfs._files.modes import parse_mode
 from warmfs._files.writer import check_bytes, open_writer
 from warmfs._locator import Locator
-from warmfs._ops import reading
+from warmfs._ops import prefetching, reading
 from warmfs._ops.tree import MISSING
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_ENTRIES_AT_ONCE = 128
 
 
 def _on_a_thread(
@@ -108,11 +111,15 @@ class AsyncClient:
         read = reading.of_ranges(file.remote.uri, checked)
         return await reads.read_once(locator.runtime, file, read) if read else [b""] * len(checked)
 
+    def read_many(self, uris: Uris) -> AsyncIterator[bytes]:
+        """As `Client.read_many`, for `async for`. `uris` may be asynchronous too."""
+        return read_many(self._locator, uris)
+
     async def prefetch(self, uris: UriLike | Iterable[UriLike]) -> None:
         """As `Client.prefetch`. Cancelling it stops the downloads."""
         locator, token = await self._locator(), CancelToken()
         try:
-            await in_thread(lambda: reading.prefetch(locator, uris, token), uris)
+            await in_thread(lambda: prefetching.prefetch(locator, uris, token), uris)
         finally:
             token.cancelled = True
 
@@ -145,6 +152,10 @@ class AsyncClient:
         except MISSING:
             return None
 
+    def scandir(self, uri: UriLike, *, recursive: bool = False) -> AsyncIterator[tuple[str, FileInfo]]:
+        """As `Client.scandir`, for `async for`."""
+        return iterate_in_thread(lambda: self._client().scandir(uri, recursive=recursive), uri, _ENTRIES_AT_ONCE)
+
     def walk(self, uri: UriLike) -> AsyncIterator[tuple[str, list[str], list[str]]]:
         """As `Client.walk`, for `async for`."""
         return iterate_in_thread(lambda: self._client().walk(uri), uri)
@@ -170,6 +181,9 @@ class AsyncInternals:
     async def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
         """As `data[start:end]`."""
         return await self.client._read(uri, reading.of_slice(start, end))
+
+    async def read_slices(self, uri: str, slices: list[tuple[int, int | None]]) -> list[bytes]:
+        return await self.client._read(uri, reading.of_slices(slices))
 
     async def open_writer(self, open_plain: Callable[[], Any], uri: str | None) -> AsyncFile:
         return writer.AsyncWriter(await in_thread(open_plain, uri, writer.abort))

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ class Call(Background[T]):
         super().__init__(functools.partial(contextvars.copy_context().run, action))
         host = tuple(uri.split("/", 3)[:3]) if isinstance(uri, str) and "://" in uri else None
         self._claim = claim = SlotClaim(host)
-        claim.on_done(functools.partial(pool.submit, self._run))
+        claim.on_done(functools.partial(pool.submit, self.run))
         self.on_done(functools.partial(_slots.release, claim))
         if after:
             after.on_done(functools.partial(_slots.request, claim))
@@ -42,7 +43,7 @@ class Call(Background[T]):
                 await loops.wait(self)
             except collector.StalledError:
                 if self._claim.done and not collector.is_stalled():
-                    self._run()  # no thread can be started, and blocking the loop is better than waiting for ever
+                    self.run()  # no thread can be started, and blocking the loop is better than waiting for ever
         return self.result()
 
 
@@ -58,8 +59,19 @@ async def in_thread(action: Callable[[], T], uri: object = "", discard: Callable
         raise
 
 
-async def iterate_in_thread(begin: Callable[[], Iterator[T]], uri: object) -> AsyncIterator[T]:
-    """Takes each item only when it is asked for, so that a caller can prune a walk."""
-    items = await in_thread(begin, uri)
-    while (item := await in_thread(lambda: next(items, None), uri)) is not None:
-        yield item
+async def iterate_in_thread(begin: Callable[[], Iterator[T]], uri: object, most: int = 1) -> AsyncIterator[T]:
+    """Takes up to `most` items at a time. With 1, each is taken only when it is asked for, so a walk can be pruned."""
+    items, count = await in_thread(begin, uri), 1
+    while True:
+        batch, failure = list[T](), None
+        try:
+            await in_thread(functools.partial(batch.extend, itertools.islice(items, count)), uri)
+        except Exception as error:
+            failure = error
+        for item in batch:
+            yield item
+        if failure:
+            raise failure
+        if len(batch) < count:
+            return
+        count = min(2 * count, most)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from warmfs._aio import loops
 from warmfs._aio.offload import in_thread
 from warmfs._files import version_pin
-from warmfs._files.version_pin import MOST_FRESH_STARTS, VersionPin, read_options
+from warmfs._files.version_pin import MOST_FRESH_STARTS, VersionPin
 from warmfs._locator import Locator
 from warmfs._ops.reading import Read
 from warmfs._runtime import ResolvedUri, Runtime
@@ -34,7 +34,7 @@ async def locate(locator: Locator, uri: UriLike, per_file: Mapping[str, Any] = {
 async def stat(runtime: Runtime, file: ResolvedUri) -> FileInfo:
     if file.remote.handle.kind.cacheable:
         with contextlib.suppress(StalledError):
-            return await loops.run(opening.stat(runtime.engine, file.remote, read_options(file)))
+            return await loops.run(opening.stat(runtime.engine, file.remote, file.read_options))
     return await in_thread(lambda: version_pin.stat(runtime, file), file.remote.uri)
 
 
@@ -77,6 +77,6 @@ async def read_pinned(pin: VersionPin, steps: Callable[[BlockReader], ReadSteps[
 
 
 async def _open_reader(runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None) -> FileReader:
-    engine, options = runtime.engine, read_options(file)
+    engine, options = runtime.engine, file.read_options
     found = await loops.run(opening.open_file(engine, file.remote, options, offset, size))
     return FileReader(BlockReader(engine, found, file.remote, options.readahead, size is not None, may_block=False))

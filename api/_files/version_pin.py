@@ -6,7 +6,7 @@ from typing import TypeVar
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache import file_reader
 from warmfs.cache.file_reader import FileReader
-from warmfs.cache.opening import ReadOptions
+from warmfs.cache.read_options import ReadOptions
 from warmfs.core.errors import FileChangedError, IsDirectoryError, NotFoundError
 from warmfs.core.file_info import FileInfo, same_file
 from warmfs.core.sync.once import FirstWins
@@ -19,7 +19,7 @@ MOST_FRESH_STARTS = 4  # a file that changes faster than it can be read must sti
 def stat(runtime: Runtime, file: ResolvedUri) -> FileInfo:
     if not file.remote.handle.kind.cacheable:
         return file.remote.stat()
-    return file_reader.stat(runtime.engine, file.remote, read_options(file))
+    return file_reader.stat(runtime.engine, file.remote, file.read_options)
 
 
 def read_once(
@@ -45,12 +45,8 @@ def _open_reader(
     runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None, *, may_block: bool = True
 ) -> FileReader:
     is_cacheable = file.remote.handle.kind.cacheable
-    engine, options = (runtime.engine, read_options(file)) if is_cacheable else (runtime.direct_engine, ReadOptions())
+    engine, options = (runtime.engine, file.read_options) if is_cacheable else (runtime.direct_engine, ReadOptions())
     return file_reader.open_file(engine, file.remote, options, offset, size, may_block=may_block)
-
-
-def read_options(file: ResolvedUri) -> ReadOptions:
-    return ReadOptions(file.options.stat_max_age, file.options.immutable, file.options.readahead)
 
 
 class VersionPin:

@@ -15,10 +15,12 @@ from warmfs._fsspec.batching import (
     batch,
     checked_ranges,
     current_batch,
+    in_order_of,
     kept_results,
     outcomes,
     raise_first,
     run_or_queue,
+    slices_by_path,
 )
 from warmfs._fsspec.coroutines import CoroutineFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
@@ -87,7 +89,9 @@ class WarmFileSystem(CoroutineFileSystem):
     def cat_ranges(
         self, paths: list[str], starts: Any, ends: Any, max_gap: object = None, on_error: str = "return", **kwargs: Any
     ) -> list[Any]:
-        results = outcomes(lambda each: self.cat_file(*each), checked_ranges(paths, starts, ends))
+        slices = slices_by_path(ranges := checked_ranges(paths, starts, ends))
+        found = outcomes(lambda path: self._internals.read_slices(self._uri(path), slices[path]), slices)
+        results = in_order_of(ranges, zip(slices, found, strict=True))
         return results if on_error == "return" else raise_first(results)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:

@@ -5,6 +5,7 @@ Inside `batch`, those methods only queue their work, and it all runs in parallel
 """
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -71,6 +72,19 @@ def checked_ranges(paths: list[str], starts: Any, ends: Any) -> list[tuple[str, 
     if not isinstance(paths, list | tuple) or not len(paths) == len(starts) == len(ends):
         raise InvalidArgumentError("paths must be a list, with as many starts and ends")
     return list(zip(paths, starts, ends, strict=True))
+
+
+def slices_by_path(ranges: list[tuple[str, Any, Any]]) -> dict[str, list[tuple[int, int | None]]]:
+    slices: dict[str, list[tuple[int, int | None]]] = {}
+    for path, start, end in ranges:
+        slices.setdefault(path, []).append((start or 0, end))
+    return slices
+
+
+def in_order_of(ranges: list[tuple[str, Any, Any]], by_path: Iterable[tuple[str, Any]]) -> list[Any]:
+    """Each range's bytes or exception, from each path's list of bytes or exception."""
+    results = {path: itertools.repeat(each) if isinstance(each, Exception) else iter(each) for path, each in by_path}
+    return [next(results[path]) for path, _, _ in ranges]
 
 
 def raise_first(results: list[Any]) -> list[Any]:

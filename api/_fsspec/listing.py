@@ -64,7 +64,7 @@ class ListingFileSystem(BaseFileSystem):
             found = {path: file} if file else {}
         else:
             found = _by_path(path, entries)
-        listing = [self._describe(name, found[name]) for name in sorted(found)]
+        listing = list(self._sorted(found, True).values())
         # fsspec's default is the details; that of s3fs, gcsfs and adlfs is the names.
         return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
 
@@ -97,6 +97,7 @@ class ListingFileSystem(BaseFileSystem):
         for step in steps:
             parent = _child(path, step.path) if step.path else path
             folders, files = (self._by_name(parent, each, detail) for each in (step.folders, step.files))
+            self._internals.expect(self._uri(_child(parent, name)) for name in sorted(step.files))
             yield parent.removesuffix("/"), folders, files
             step.to_enter[:] = folders
 
@@ -138,7 +139,9 @@ class ListingFileSystem(BaseFileSystem):
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         pattern = stringify_path(path)
         if "**" in pattern or maxdepth is not None or not has_wildcards(pattern):
-            return super().glob(pattern, maxdepth, **kwargs)
+            matched = super().glob(pattern, maxdepth, **{**kwargs, "detail": True})
+            self._internals.expect(self._uri(name) for name, info in matched.items() if info["type"] == "file")
+            return matched if kwargs.get("detail") else list(matched)
         scheme = "" if self.scheme else self._strip_protocol(pattern).partition("/")[0]
         matches = self._internals.glob(self._uri(pattern) + "/" * pattern.endswith("/"))
         found = {
@@ -149,7 +152,9 @@ class ListingFileSystem(BaseFileSystem):
         return self._sorted(found, kwargs.get("detail", False))
 
     def _sorted(self, found: dict[str, FileInfo], detail: bool) -> Any:
-        return {name: self._describe(name, found[name]) for name in sorted(found)} if detail else sorted(found)
+        names = sorted(found)
+        self._internals.expect(self._uri(name) for name in names if not found[name].is_dir)
+        return {name: self._describe(name, found[name]) for name in names} if detail else names
 
 
 def _child(folder: str, name: str) -> str:

@@ -1,12 +1,15 @@
 """Runs one function over many items, a few at a time."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from warmfs.core.process import signals
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Event
 from warmfs.core.sync.locks import StalledError
+from warmfs.core.sync.threads import pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +31,46 @@ def map_in_parallel(action: Callable[[T], R], items: Iterable[T], width: int, *,
     if batch.errors:
         raise batch.errors[min(batch.errors)]
     return [batch.results[number] for number in range(len(batch.results))]
+
+
+def in_order(calls: Iterable[Callable[[], R]], width: Callable[[], int]) -> Iterator[R]:
+    """Each call's result, while up to `width()` calls run ahead. The first ones start now, and must be repeatable.
+
+    An error, of a call or of `calls` itself, is raised in its turn.
+    """
+    remaining, running, failures = iter(calls), deque[tuple[Background[R], Callable[[], R]]](), list[Exception]()
+
+    def start_more() -> None:
+        try:
+            while len(running) < width() and (call := next(remaining, None)):
+                running.append((work := Background(call), call))
+                pool.try_submit(work.run)
+        except Exception as error:
+            if signals.raised_by_handler(error):
+                raise
+            failures.append(error)
+
+    def results() -> Iterator[R]:
+        try:
+            while running:
+                work, call = running.popleft()
+                try:
+                    work.run()  # unless a thread has begun it
+                    work.wait()
+                except StalledError:
+                    yield call()
+                else:
+                    yield work.result()
+                if not failures:
+                    start_more()
+        finally:
+            for work, _ in running:
+                work.cancel()
+        if failures:
+            raise failures[0]
+
+    start_more()
+    return results()
 
 
 class _Batch(Generic[R]):

@@ -1,22 +1,17 @@
 """Reads that need no file object. Each is of one version, and starts over if the file changes meanwhile."""
 
-import itertools
-import os
 from collections.abc import Callable, Iterable
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar
 
 from warmfs._files import version_pin
-from warmfs._locator import Locator
-from warmfs._ops.parallel import map_in_parallel
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.spans import merged_spans
-from warmfs.cache.task import CancelToken, ReadSteps
+from warmfs.cache.task import ReadSteps
 from warmfs.core.errors import InvalidArgumentError, OutOfRangeError
 from warmfs.core.file_info import LARGEST_FILE
-from warmfs.core.uri import UriLike
 
 T = TypeVar("T")
 
@@ -77,6 +72,23 @@ def of_slice(start: int, end: int | None) -> Read[bytes]:
     return Read(max(start, 0), max(size, 1), steps)
 
 
+def of_slices(slices: list[tuple[int, int | None]]) -> Read[list[bytes]]:
+    """As `of_slice` for each, with nearby ones in one request."""
+    from_the_end = any(start < 0 or (end or 0) < 0 for start, end in slices)
+
+    def ranges(size: int) -> Ranges:
+        bounds = (slice(*each).indices(size)[:2] for each in slices)
+        return [(offset, max(stop - offset, 0)) for offset, stop in bounds]
+
+    def steps(reader: BlockReader) -> ReadSteps[list[bytes]]:
+        return (yield from reader.read_ranges(ranges((yield from reader.size()) if from_the_end else LARGEST_FILE)))
+
+    offset, end = next(
+        merged_spans([] if from_the_end else ranges(LARGEST_FILE), LARGEST_FILE, 1, LARGEST_FILE), (0, 1)
+    )
+    return Read(offset, end - offset, steps)
+
+
 def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], None]) -> None:
     """Passes the file's bytes to `consume` in pieces. It is called again, from the start, if the file changes."""
 
@@ -87,26 +99,3 @@ def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterab
             offset += len(data)
 
     version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
-
-
-def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
-    """Brings whole files into the cache. One that is never cached is only opened, so that its errors show."""
-    runtime, is_single = locate.runtime, isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
-    each = cast(Iterable[UriLike], [uris] if is_single else uris)
-
-    def load(uri: UriLike) -> None:
-        if (file := locate(uri)).remote.handle.kind.cacheable:
-            version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
-        else:
-            version_pin.read_once(runtime, file, 0, 1, FileReader.size)
-
-    try:
-        map_in_parallel(
-            load,
-            itertools.takewhile(lambda _: not token.cancelled, each),
-            runtime.engine.scheduler.width,
-            repeatable=True,
-        )
-    finally:
-        token.cancelled = True  # after Ctrl-C, some are still under way
-    runtime.engine.tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))

@@ -48,7 +48,7 @@ def _batches(groups: Iterable[Iterable[str]]) -> Iterator[list[str]]:
 
 def _removal_order(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:
     """Groups of paths, each removed before the next is looked at. Folders end in "/", and follow their contents."""
-    if (keys := Folder(locate, top.address).keys()) is not None:
+    if (keys := Folder(locate, top.address).keys(answers_stats=False)) is not None:
         return _files_then_markers(join(top.remote.path, ""), keys)
     return _bottom_up(locate, _real_folder(locate, top), errors)
 

@@ -5,18 +5,25 @@
 - A link to a folder is listed, and entered only if a `Selection` or a `Walker` asks for that.
 - A missing top folder raises one of `MISSING` from the call itself. A folder below it that has vanished is empty.
 - Every other error is raised, and so is any error after a listing's first entry, since that listing is incomplete.
+- A listing answers stats for a while, if its plugin allows that.
 
 `scan` gives the entries of a tree one by one, and `walking.walk` gives them a folder at a time.
 """
 
+import contextlib
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from warmfs._locator import Locator, join
 from warmfs._ops.parallel import map_in_parallel
-from warmfs.core.errors import NotDirectoryError, NotFoundError, UnsupportedError
+from warmfs._ops.split_listing import Pairs as Pairs
+from warmfs._ops.split_listing import SplitListing
+from warmfs._runtime import ResolvedUri
+from warmfs.core.abilities import Ability
+from warmfs.core.errors import NotDirectoryError, NotFoundError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 
 MISSING = (NotFoundError, NotDirectoryError)
@@ -24,8 +31,9 @@ FOLDER = FileInfo(size=0, is_dir=True)
 
 _LISTINGS_AT_ONCE = 16
 _FOLDERS_PER_ROUND = 256  # a round's listings are held in memory until all of them have arrived
-
-Pairs = Iterator[tuple[str, FileInfo]]
+_FEWEST_FOLDERS_FOR_FLAT = 3
+_PAGE = 1000  # keys
+_LISTINGS_PER_PAGE = 8  # pages come one after another, so each must spare several listings, which run in parallel
 
 
 class Entry(NamedTuple):
@@ -99,23 +107,32 @@ class Folder(NamedTuple):
 
     def children(self, prefix: str = "") -> Pairs:
         """The names directly in it. Those that do not start with `prefix` may be left out."""
-        return self._begin(self.locate(self.address).remote.scandir(prefix))
+        folder = self.locate(self.address)
+        return self._begin(self._answering_stats(folder, folder.remote.scandir(prefix)))
 
-    def keys(self) -> Pairs | None:
+    @property
+    def lists_by_prefix(self) -> bool:
+        return Ability.PREFIX_LISTING in self.locate(self.address).remote.abilities
+
+    def keys(self, prefix: str = "", *, answers_stats: bool = True) -> Pairs | None:
         """What is stored below it, by relative path, or None if the store has no flat listing.
 
         A marker ends in "/", and this folder's own is "". Folders that have no marker are left out.
         """
+        listing = (folder := self.locate(self.address)).remote.scantree(prefix)
         try:
-            keys = self._begin(self.locate(self.address).remote.scantree())
+            keys = self._begin(self._answering_stats(folder, listing) if answers_stats else listing)
         except UnsupportedError:
             return None
         return itertools.starmap(_normalised, keys)
 
     def descendants(self, selection: Selection = EVERYTHING) -> Iterator[Entry] | None:
         """The entries at any depth, or None if the store has no flat listing. Those of one folder come together."""
-        keys = self.keys()
-        return None if keys is None else _entries_from_keys(self.path, keys, selection)
+        if (keys := self.keys()) is None:
+            return None
+        if self.lists_by_prefix:
+            keys = SplitListing(self._part, self._children_below).go_on(keys, [])
+        return _entries_from_keys(self.path, keys, selection)
 
     def look_up(self, name: str) -> FileInfo | None:
         """Asks the store about one name, which needs no permission to list."""
@@ -123,6 +140,27 @@ class Folder(NamedTuple):
             return self.locate(join(self.address, name)).remote.stat()
         except MISSING:
             return None
+
+    def _part(self, prefix: str) -> Pairs:
+        """As for any folder below the top, what has vanished is empty."""
+        return self._replace(path=self.path or "/").keys(prefix) or iter(())
+
+    def _children_below(self, path: str) -> Pairs:
+        """None of them, if the credentials may list only flat."""
+        try:
+            return Folder(self.locate, join(self.address, path), self.path + path or "/").children()
+        except PermissionDeniedError:
+            return iter(())
+
+    def _answering_stats(self, folder: ResolvedUri, listing: Pairs) -> Pairs:
+        if Ability.STAT_BY_LISTING not in folder.remote.abilities or not (max_age := folder.read_options.max_age):
+            yield from listing
+            return
+        services, start = self.locate.runtime.engine.services, join(folder.remote.path, "")
+        take, began = services.checks.listing_sink(folder.remote, max_age), services.now()
+        for name, info in listing:
+            take(start + name, info, began)
+            yield name, info
 
     def _begin(self, listing: Pairs) -> Pairs:
         try:
@@ -199,8 +237,43 @@ def _visit(folder: Folder, selection: Selection, pending: list[_Visit]) -> Itera
 
 
 def _select(folder: Folder, children: Pairs, selection: Selection, pending: list[_Visit]) -> Iterator[Entry]:
+    subfolders: dict[str, Selection] = {}
+    count = 0
     for name, info in children:
+        count += 1
         if selection.wants(name, info):
             yield Entry(folder.path, name, info)
         if info.is_dir and (below := selection.inside(name, info)):
-            pending.append((folder.child(name), below))
+            subfolders[name] = below
+    if len(subfolders) >= max(_FEWEST_FOLDERS_FOR_FLAT, count / 2) and folder.lists_by_prefix:
+        with contextlib.suppress(_TooCostly, PermissionDeniedError, *MISSING):
+            yield from _flat_while_cheaper(folder, subfolders)
+    pending += [(folder.child(name), below) for name, below in subfolders.items()]
+
+
+class _TooCostly(Exception):
+    pass
+
+
+def _flat_while_cheaper(folder: Folder, subfolders: dict[str, Selection]) -> Iterator[Entry]:
+    """Lists subfolders by one flat listing, and takes out those that it finishes. It wastes at most one page."""
+    spared = 0
+
+    def within_allowance(keys: Pairs) -> Pairs:
+        for count, pair in enumerate(keys, 1):
+            yield pair
+            if count >= _PAGE * (1 + spared // _LISTINGS_PER_PAGE):
+                raise _TooCostly
+
+    if (keys := folder.keys(os.path.commonprefix(list(subfolders)))) is None:  # noqa: RUF071 (these are names)
+        return
+    for (name, slash), group in itertools.groupby(within_allowance(keys), lambda pair: pair[0].partition("/")[:2]):
+        if slash and (selection := subfolders.get(name)):
+            below, entries, parent = ((key[len(name) + 1 :], info) for key, info in group), [], None
+            for entry in _entries_from_keys(folder.child(name).path, below, selection):
+                entries.append(entry)
+                spared, parent = spared + (entry.parent != parent), entry.parent
+            spared += not entries
+            del subfolders[name]
+            yield from entries
+    subfolders.clear()

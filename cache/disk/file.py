@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import NamedTuple
 
-from warmfs.cache.disk import layout, scan
-from warmfs.cache.disk.folder import Folder
+from warmfs.cache.disk import layout, probation
+from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.layout import OFFSET_SIZE, SEAL_SIZE, seal
 from warmfs.cache.disk.ledger import LEDGER_BYTE
 from warmfs.cache.disk.storage import Storage
@@ -56,12 +56,12 @@ class _Entry(NamedTuple):
 class DiskFile(TierFile):
     def __init__(self, storage: Storage, key: FileKey, info: FileInfo, block_size: int) -> None:
         self._storage, self._folder, self._writer = storage, storage.folder, storage.writer
-        self._label, self._info, self._block_size, self._size = key.label, info, block_size, info.size or 0
-        self._key = name = layout.file_key(key)
-        self._home = self._folder.home(name) + os.sep
-        self._version = f"{layout.version_key(name, info)}-"
-        self._prefix = f"{self._version}{block_size}-"
-        self._seed = layout.block_seed(name, info, block_size)
+        self._label, self._block_size, self._size = key.label, block_size, info.size or 0
+        self._info_file = InfoFile(storage, key, info)
+        self._key, self._home = self._info_file.key, self._info_file.home
+        self._prefix = f"{self._info_file.version}{block_size}-"
+        self._seed = layout.block_seed(self._key, info, block_size)
+        self._keep = False
         self._segment_length = layout.segment_length(block_size)
         self._old_home: str | None = None  # empty if version 1 has nothing of this file; None until that is known
         self._unlocks: dict[int, Unlock] = {}  # an entry is used only by whoever holds that block's lock
@@ -128,8 +128,11 @@ class DiskFile(TierFile):
                 write.on_done(unlock)
         self._writer.submit(write)
 
+    def keep(self) -> None:
+        self._keep = True
+
     def remember(self, then: Unlock | None = None) -> None:
-        write = Write(self._key, self._label, self._replace_info)
+        write = Write(self._key, self._label, self._info_file.replace)
         if then:
             write.on_done(then)
         self._writer.submit(write)
@@ -200,7 +203,7 @@ class DiskFile(TierFile):
         if path not in self._touched:
             self._touched.add(path)
             try:
-                os.utime(path)
+                probation.mark_used(path)
             except OSError as error:  # evicted just now, or a read-only folder, which still serves what it has
                 if signals.raised_by_handler(error):
                     raise
@@ -229,28 +232,5 @@ class DiskFile(TierFile):
                 self._publish(write, f"{self._prefix}{index}", piece, seals[index])
 
     def _publish(self, write: Write, name: str, *parts: bytes | memoryview) -> None:
-        # `forget_matching` finds entries by the label in the info, which may have been evicted or cleared.
-        if not write.cancelled and (os.access(self._home + layout.INFO, os.F_OK) or self._write_info(write)):
-            self._storage.publish(write, name, parts)
-
-    def _write_info(self, write: Write) -> bool:
-        record = layout.encode_info(self._label, self._info)
-        return self._storage.publish(write, layout.INFO, (record, seal(record, layout.info_seed(self._key))))
-
-    def _replace_info(self, write: Write) -> None:
-        current = (self._label, self._info)
-        folders = [folder for folder in (self._folder, self._storage.old_folder) if folder.readable()]
-        known = {folder: layout.decode_info(record) for folder in folders if (record := folder.read_record(self._key))}
-        if set(known.values()) != {current}:
-            # An old record goes even if the new finds no room. One that has only just appeared is as good as ours.
-            self._storage.remove(lambda folder: self._outdated(folder, known.get(folder, current) != current))
-            if known.get(self._folder) != current:
-                self._write_info(write)
-
-    def _outdated(self, folder: Folder, with_info: bool) -> list[scan.Item]:
-        return [
-            item
-            for item in scan.scan_file(folder, self._key)
-            if (item.kind == scan.ENTRY and not os.path.basename(item.path).startswith(self._version))
-            or (item.kind == scan.INFO and with_info)
-        ]
+        if not write.cancelled and self._info_file.ensure(write):
+            self._storage.publish(write, name, parts, keep=self._keep)

@@ -4,14 +4,22 @@ import contextlib
 import os
 import warnings
 import weakref
+from typing import NamedTuple
 
 from warmfs.cache.disk import layout
 from warmfs.cache.disk.locks import LockFile, open_lock_file
 from warmfs.cache.tier import Unlock
+from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.process import signals
 
 _warned: dict[str, object] = {}  # by folder, whatever the client
+
+
+class Record(NamedTuple):
+    label: str
+    info: FileInfo
+    checks: bytes
 
 
 class Folder:
@@ -96,20 +104,22 @@ class Folder:
             self.report(error)
             return lambda: None
 
-    def read_record(self, key: str) -> bytes | None:
-        """A file's checked info record."""
+    def read_record(self, key: str) -> Record | None:
+        """What a file's info says, if it is sound."""
         path = os.path.join(self.home(key), layout.INFO)
         try:
             with open(path, "rb", buffering=0) as file:
-                record = layout.unseal(file.read(), layout.info_seed(key))
+                stored = file.read()
         except FileNotFoundError:
             return None
         except OSError as error:
             self.report(error)
             return None
-        if record is None:
+        end = max(len(stored) - self.format.checks_size, 0)
+        if (record := layout.unseal(stored[:end], layout.info_seed(key))) is None:
             self.discard_damaged(path)
-        return record
+            return None
+        return Record(*layout.decode_info(record), stored[end:])
 
     def discard_damaged(self, path: str) -> None:
         """Its charge stays until the next recount, since its size is no longer the one that was charged."""

@@ -17,6 +17,7 @@ LOCK = "lock"
 INFO = "info"
 SEAL_SIZE = 8
 OFFSET_SIZE = 8  # a fragment's file starts with its offset
+CHECKS_SIZE = 128  # an info file ends with a table of checks
 BINARY = getattr(os, "O_BINARY", 0)
 _SEGMENT = 2**20
 _MOST_IN_SEGMENT = 16
@@ -35,13 +36,14 @@ class Format(NamedTuple):
     root: str
     shards: int  # how many charges the ledger keeps; with more than one, each has a folder
     is_entry: Callable[[str], object]  # whether a name in a file's folder is warmfs's, besides the info
+    checks_size: int
 
     def shard_of(self, key: str) -> int:
         return int(key[:2], 16) % self.shards
 
 
-VERSION_1 = Format("warmfs-v1", 1, re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+").fullmatch)
-VERSION_2 = Format("warmfs-v2", 256, re.compile(r"[0-9a-f]{16}-.+").fullmatch)
+VERSION_1 = Format("warmfs-v1", 1, re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+").fullmatch, 0)
+VERSION_2 = Format("warmfs-v2", 256, re.compile(r"[0-9a-f]{16}-.+").fullmatch, CHECKS_SIZE)
 
 
 def segment_length(block_size: int) -> int:

@@ -11,6 +11,7 @@ from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.locks import LockFile
 
 LEDGER_BYTE = 0  # of the lock file
+EVICTION_BYTE = 3 << 61  # past those of files and blocks
 LEDGER_TIMEOUT = 2.0  # seconds of waiting for its lock, whose holder may be a stopped process
 
 
@@ -42,10 +43,10 @@ class Ledger:
         return Balance(charges, counted_at)
 
     @contextlib.contextmanager
-    def turn(self, timeout: float) -> Iterator[LockFile | None]:
-        """Holds the ledger's lock, if it can be had in time. It polls, since the holder may be a stopped process."""
+    def turn(self, timeout: float, byte: int = LEDGER_BYTE) -> Iterator[LockFile | None]:
+        """Holds a lock, if it can be had in time. It polls, since the holder may be a stopped process."""
         file, deadline, pause = self.folder.lock_file(), time.monotonic() + timeout, 0.0001
-        while (unlock := file.try_lock(LEDGER_BYTE)) is None and time.monotonic() < deadline:
+        while (unlock := file.try_lock(byte)) is None and time.monotonic() < deadline:
             time.sleep(pause)
             pause = min(pause * 2, 0.002)
         try:
@@ -65,6 +66,11 @@ class Ledger:
         for item in items:
             charges[item.shard] += item.cost
         return Balance(charges, time.time_ns())
+
+    def recount(self, file: LockFile) -> Balance:
+        """Scans all of the folder. Hold the turn."""
+        self.write(file, balance := self.count(scan.scan(self.folder)))
+        return balance
 
     def refund(self, removed: list[scan.Item], before: Balance, timeout: float) -> bool:
         """Takes off what was removed since the balance was `before`. False if the ledger is busy."""

@@ -18,12 +18,12 @@ if sys.platform == "win32":
     def _unlock_byte(descriptor: int, offset: int) -> None:
         pass
 
-    def _read_start(descriptor: int, size: int) -> bytes:
-        os.lseek(descriptor, 0, os.SEEK_SET)
+    def _read_at(descriptor: int, size: int, offset: int) -> bytes:
+        os.lseek(descriptor, offset, os.SEEK_SET)
         return os.read(descriptor, size)
 
-    def _write_start(descriptor: int, data: bytes) -> None:
-        os.lseek(descriptor, 0, os.SEEK_SET)
+    def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+        os.lseek(descriptor, offset, os.SEEK_SET)
         os.write(descriptor, data)
 
 else:
@@ -40,11 +40,11 @@ else:
     def _unlock_byte(descriptor: int, offset: int) -> None:
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, offset)
 
-    def _read_start(descriptor: int, size: int) -> bytes:
-        return os.pread(descriptor, size, 0)
+    def _read_at(descriptor: int, size: int, offset: int) -> bytes:
+        return os.pread(descriptor, size, offset)
 
-    def _write_start(descriptor: int, data: bytes) -> None:
-        os.pwrite(descriptor, data, 0)
+    def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+        os.pwrite(descriptor, data, offset)
 
 
 Identity = tuple[int, int]
@@ -85,11 +85,11 @@ class LockFile:
             raise
         return None
 
-    def read(self, size: int) -> bytes:
-        return _mutex.run(lambda: _read_start(self._descriptor(), size))
+    def read(self, size: int, offset: int = 0) -> bytes:
+        return _mutex.run(lambda: _read_at(self._descriptor(), size, offset))
 
-    def write(self, data: bytes) -> None:
-        _mutex.run(lambda: _write_start(self._descriptor(), data))
+    def write(self, data: bytes, offset: int = 0) -> None:
+        _mutex.run(lambda: _write_at(self._descriptor(), data, offset))
 
     def leave(self, user: object) -> None:
         """It never waits, so a finaliser may call it."""

@@ -1,8 +1,9 @@
 """Finds the files that warmfs wrote in a cache folder, and what they occupy."""
 
 import errno
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from warmfs.cache.disk import layout
@@ -83,24 +84,30 @@ def scan_file(folder: Folder, key: str) -> list[Item]:
     entries = _files(listing, ENTRY, folder.format.is_entry, shard)
     infos = _files(listing, INFO, layout.INFO.__eq__, shard)
     try:
-        used = max(entries + infos).used if entries or infos else os.stat(path).st_mtime_ns
+        used = max(entries or infos).used if entries or infos else os.stat(path).st_mtime_ns
     except FileNotFoundError:
         return []
     return [*entries, *(info._replace(used=used) for info in infos), Item(used, FOLDER, path, 0, shard)]
 
 
 def scan(folder: Folder) -> list[Item]:
-    """Everything. Temporaries come first, so one that is renamed meanwhile may be seen twice but is never missed."""
-    items = []
-    for shard, path in _shards(folder):
-        listing = _listing(path)
-        found = _files(listing, TEMPORARY, layout.is_temporary, shard)
-        for each in _folders(listing, layout.is_file_key):
-            found += scan_file(folder, each.name)
-        items += found
-        if path != folder.root:
-            items.append(Item(max(found).used if found else 0, SHARD, path, 0, shard))
-    return items
+    return [item for shard, _ in _shards(folder) for item in scan_shard(folder, shard)]
+
+
+def scan_shard(folder: Folder, shard: int) -> Iterator[Item]:
+    """Temporaries come first, so one that is renamed meanwhile may be seen twice but is never missed."""
+    path = os.path.join(folder.root, f"{shard:02x}") if folder.format.shards > 1 else folder.root
+    if path != folder.root and (os.path.islink(path) or not os.path.isdir(path)):
+        return
+    listing, used = _listing(path), 0
+    files = (scan_file(folder, each.name) for each in _folders(listing, layout.is_file_key))
+    for item in itertools.chain(
+        _files(listing, TEMPORARY, layout.is_temporary, shard), itertools.chain.from_iterable(files)
+    ):
+        used = max(used, item.used)
+        yield item
+    if path != folder.root:
+        yield Item(used, SHARD, path, 0, shard)
 
 
 def remove(item: Item) -> bool:

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Callable, Sequence
 
-from warmfs.cache.disk import layout, scan
+from warmfs.cache.disk import layout, probation, scan
 from warmfs.cache.disk.cap import Cap
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.ledger import LEDGER_TIMEOUT, Ledger
@@ -27,14 +27,17 @@ class Storage:
         self.writer = Writer(self.folder.root, self.folder.report)
         self.slow_loads = 0  # in a row
 
-    def publish(self, write: Write, name: str, parts: Sequence[bytes | memoryview]) -> bool:
-        """Writes a file whole or not at all. No fsync: the checksums catch what a power cut leaves."""
+    def publish(self, write: Write, name: str, parts: Sequence[bytes | memoryview], *, keep: bool = True) -> bool:
+        """Writes a file whole or not at all. No fsync: the checksums catch what a power cut leaves.
+
+        Without `keep`, it may go on probation.
+        """
         home, published = self.folder.home(write.key), False
         write.temporary = temporary = os.path.join(os.path.dirname(home), layout.temporary_name())
         try:
-            if (descriptor := self.cap.allot(write.key, temporary, sum(map(len, parts)))) is None:
+            if (allotment := self.cap.allot(write.key, name, temporary, sum(map(len, parts)))) is None:
                 return False
-            with io.FileIO(descriptor, "w") as file:
+            with io.FileIO(allotment.descriptor, "w") as file:
                 for part in parts:
                     rest = memoryview(part)
                     while rest:
@@ -42,6 +45,8 @@ class Storage:
             if not write.cancelled:
                 os.replace(temporary, os.path.join(home, name))
                 published = True
+                if allotment.on_probation and not keep:
+                    probation.put_on_probation(os.path.join(home, name))
         except FileNotFoundError:
             pass  # cleared, forgotten or evicted meanwhile
         finally:

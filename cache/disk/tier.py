@@ -10,10 +10,13 @@ import os
 from collections.abc import Callable
 
 from warmfs.cache.disk import layout, scan
+from warmfs.cache.disk.checks import CheckTable
 from warmfs.cache.disk.file import FIRST_LOCK, DiskFile
 from warmfs.cache.disk.folder import Folder
+from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
-from warmfs.cache.tier import Tier, Unlock
+from warmfs.cache.disk.writer import Write
+from warmfs.cache.tier import Check, Tier, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey
@@ -30,8 +33,20 @@ class DiskTier(Tier):
     def known_info(self, key: FileKey) -> FileInfo | None:
         name = layout.file_key(key)
         records = [record for folder in self._folders if folder.readable() and (record := folder.read_record(name))]
-        infos = {layout.decode_info(record)[1] for record in records}
+        infos = {record.info for record in records}
         return infos.pop() if len(infos) == 1 else None  # they differ once an older release has seen a change
+
+    def last_check(self, key: FileKey, identity: Callable[[], str | None]) -> Check | None:
+        folder, name = self._storage.folder, layout.file_key(key)
+        if not (folder.readable() and (record := folder.read_record(name))):
+            return None
+        if not (table := CheckTable(name, record.info, record.checks)) or (who := identity()) is None:
+            return None
+        return None if (time := table.time_of(who)) is None else Check(record.info, time)
+
+    def share_check(self, key: FileKey, identity: str, check: Check) -> None:
+        file = InfoFile(self._storage, key, check.info)
+        self._writer.submit(Write(file.key, key.label, lambda write: file.replace(write, (identity, check.asked_at))))
 
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> DiskFile:
         return DiskFile(self._storage, key, info, block_size)
@@ -53,7 +68,7 @@ class DiskTier(Tier):
             items = []
             for name in scan.file_keys(folder):
                 record = folder.read_record(name)
-                if record is None or matches(layout.decode_info(record)[0]):
+                if record is None or matches(record.label):
                     items += scan.scan_file(folder, name)
             return items
 

@@ -7,13 +7,16 @@ from warmfs.cache.fetch.first_request import FirstRequest
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.range_fetch import FIRST_POLL, RangeFetch
 from warmfs.cache.fetch.services import FetchServices
-from warmfs.cache.memory.blocks import DEMANDED, CachedFile, PendingBlock
+from warmfs.cache.memory.blocks import DEMANDED, GUESSED, CachedFile, PendingBlock
+from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.spans import blocks_of
 from warmfs.cache.task import CancelToken, Task, TaskResult, TaskSteps
-from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Unlock
+from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Check, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, Source
+from warmfs.core.sync.completion import Completion
 
+_NEVER = -1e15  # the time of a check that was not made; finite, since an age may be infinite
 _ALWAYS_ROOM = 32 * 2**20
 _SMALL_FILE = 2**17
 
@@ -21,13 +24,26 @@ _SMALL_FILE = 2**17
 class Lookup(TaskResult[FileInfo]):
     """The answer to an open or a stat. With `plan`, it may be learned from a request for the first bytes."""
 
-    __slots__ = ("asked_at", "context", "file", "invalidated", "on_answer", "plan", "source", "trusts_tier")
+    __slots__ = (
+        "asked_at",
+        "context",
+        "file",
+        "identity",
+        "invalidated",
+        "is_check",
+        "on_answer",
+        "options",
+        "plan",
+        "source",
+    )
 
-    def __init__(self, task: "OpenFetch", plan: FirstRequest | None, trusts_tier: bool) -> None:
+    def __init__(self, task: "OpenFetch", plan: FirstRequest | None, options: ReadOptions) -> None:
         super().__init__(task)
-        self.source, self.plan, self.trusts_tier = task.source, plan, trusts_tier
+        self.source, self.plan, self.options = task.source, plan, options
         self.context = contextvars.copy_context()  # a plugin's `stat` sees its caller's context variables
-        self.asked_at: float | None = None  # when its fetch began to run
+        self.asked_at: float | None = None  # when its fetch began to run, or the time of the check that it relies on
+        self.is_check = True  # the store itself was asked about this file
+        self.identity: str | None = None  # under which the lower tier is to share the check
         self.file: CachedFile | None = None  # that the first bytes go to
         self.invalidated = False  # the file was forgotten meanwhile, so nothing of this answer may be kept
         self.on_answer: Callable[[Lookup], None] | None = None  # called under the lock, however it ends
@@ -46,15 +62,16 @@ class OpenFetch(RangeFetch):
 
     def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason = "demand") -> None:
         super().__init__(services, source, token, reason, None)
+        self._relies_on: float | None = None  # the time of an earlier check that answers the lookup
         self._unlock: Unlock | None = None  # ends its claim on the file's first request
 
     def is_needed(self) -> bool:
         if self.lookup.done:  # bytes that are on their way are worth having, whoever asked for them
             return bool(self.remaining())
-        return Task.is_needed(self)
+        return Task.is_needed(self) and not (self.is_guess and self._retried)  # a guess adds nothing to an outage
 
     def is_awaited(self) -> bool:
-        return not self.lookup.done or super().is_awaited()
+        return super().is_awaited() if self.lookup.done else not self.is_guess
 
     def duplicate(self, reason: Reason) -> RangeFetch:
         if self.lookup.done:
@@ -72,7 +89,7 @@ class OpenFetch(RangeFetch):
         else:
             info = None if lookup.plan else (yield from self._stat())
         if info:
-            self.table.mutex.run(lookup.finish, info)
+            self.table.mutex.run(self._answer, info)
         elif lookup.plan:
             yield from self._request_first_bytes(lookup.plan)
 
@@ -90,23 +107,59 @@ class OpenFetch(RangeFetch):
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
         """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""
         key, tier, plan = self.key, self.table.tier, self.lookup.plan
+        if earlier := (yield from self._earlier_check()):
+            self._relies_on = earlier.asked_at
+            return earlier.info
         self.in_tier_since = self.services.now()
-        trusted = tier.known_info(key) if self.lookup.trusts_tier else None
         first = contended = False
         # Bytes are asked for only if no cache knows the file, and no other process is about to fetch them.
-        if plan and not trusted and not self._is_in_memory():
+        if plan and not self._is_in_memory():
             self._unlock = tier.try_lock_opening(key)
             contended = self._unlock is None
             first = not contended and tier.known_info(key) is None
         self.in_tier_since = None
-        if trusted or first:
-            return trusted
+        if first:
+            return None
         info = yield from self._stat()
+        self._learn_identity(info)
         if plan and info.version is None:
             return None  # nothing cached can serve it
         if contended:
             yield from self._wait_for_other_opener()
         return info
+
+    def _earlier_check(self) -> TaskSteps[Check | None]:
+        """What lets this lookup go without a request: the option `immutable`, another process's check or a listing."""
+        key, tier, lookup, checks = self.key, self.table.tier, self.lookup, self.services.checks
+        shared = None
+        if tier is not NO_TIER and lookup.options.max_age:
+            self.in_tier_since = self.services.now()
+            trusted = tier.known_info(key) if lookup.options.immutable else None
+            shared = None if trusted else tier.last_check(key, self.source.identity)
+            self.in_tier_since = None
+            if trusted:
+                return Check(trusted, _NEVER)
+        if not shared and not (lookup.plan and self.table.latest(key)):
+            return None
+        opening = lookup if lookup.plan else None
+        found = self.table.mutex.run(checks.confirm, self.source, lookup.options, shared, opening)
+        if isinstance(found, Completion):
+            yield found
+            found = self.table.mutex.run(checks.confirm, self.source, lookup.options, shared, opening)
+        return found if isinstance(found, Check) else None
+
+    def _learn_identity(self, info: FileInfo) -> None:
+        """Call it once the store has answered. A stat alone leaves no record of a file that has none."""
+        tier, lookup = self.table.tier, self.lookup
+        is_storable = tier is not NO_TIER and info.version is not None and info.size is not None and not info.is_dir
+        if is_storable and lookup.options.max_age and (lookup.plan or tier.known_info(self.key)):
+            lookup.identity = self.source.identity()
+
+    def _answer(self, info: FileInfo) -> None:
+        if not (lookup := self.lookup).done:
+            if self._relies_on is not None:
+                lookup.asked_at, lookup.is_check = self._relies_on, False
+            lookup.finish(info)
 
     def _stat(self) -> TaskSteps[FileInfo]:
         return self._retrying(self.lookup.context.copy().run, self.source.stat_request(self._queued_at))
@@ -130,7 +183,8 @@ class OpenFetch(RangeFetch):
         if plan.is_awaited and self._is_small_file(body, size):
             yield from self._receive_small_file(body, size)
             return
-        self._first_guess = plan.first_guess
+        self._learn_identity(body.info)
+        self._first_guess = min(self._first_guess, plan.first_guess)
         was_duplicate = self.is_duplicate
         if not self.table.mutex.run(self._publish, body, size):
             return
@@ -182,7 +236,7 @@ class OpenFetch(RangeFetch):
         if not self.lookup.done:
             self._list_file(info, block_size)
             (block,) = self.table.memory.reserve(self, self.file, 0)
-            block.view()[:], block.state = data, DEMANDED
+            block.view()[:], block.state = data, GUESSED if self.reason == "guess" else DEMANDED
             self.table.memory.put(block)
             self._deliver([], True)
             self.lookup.finish(info)
@@ -192,6 +246,8 @@ class OpenFetch(RangeFetch):
             self.table.add(file := CachedFile(self.key, info, block_size))
         else:
             file = self.table.file(self.key, info, block_size)
+        if self.lookup.options.purpose == "prefetch":
+            file.tier.keep()
         self.file = self.lookup.file = file
 
     def _missing_blocks(self, offset: int, end: int) -> list[PendingBlock]:

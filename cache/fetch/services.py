@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from warmfs.cache.fetch.checks import Checks
 from warmfs.cache.fetch.hedging import Hedger
 from warmfs.cache.fetch.link_estimator import LinkEstimator
 from warmfs.cache.fetch.paused_downloads import PausedDownloads
@@ -19,6 +20,7 @@ class FetchServices:
         self.table = table
         self.scheduler = scheduler
         self.now = scheduler.executor.now
+        self.checks = Checks(table, scheduler)
         self._links: dict[Hashable, LinkEstimator] = {}
         self.after_fork()
         forking.watch(self)

@@ -32,6 +32,7 @@ class CachedFile:
         "block_count",
         "block_size",
         "blocks",
+        "checked",
         "checksums",
         "download",
         "downloaded_to",
@@ -62,6 +63,7 @@ class CachedFile:
         self.pending_fragments: dict[int, PendingBlock] = {}
         # By block, where nothing else could show that a block which is fetched again has changed.
         self.checksums: dict[int, int] | None = {} if info.version is None and info.validator is None else None
+        self.checked: tuple[object, float] | None = None  # the credentials that last read or checked it, and when
         self.tier = NO_TIER_FILE
         self.scanned_to = 0  # the first block that no scan has yet discarded
         # The rest is for files that can only be read from front to back.

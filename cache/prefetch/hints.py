@@ -10,6 +10,8 @@ Peek = Callable[[int, int], bytes | None]
 class Hints(Protocol):
     """One handle's source of hints. One thread at a time calls it. It does no I/O and never raises."""
 
+    columns_read: frozenset[int]
+
     def advise(self, offset: int, end: int, limit: int) -> list[tuple[int, int]] | None:
         """Takes a read that missed, or was the first in a block, before its bytes have arrived.
 

@@ -55,6 +55,10 @@ class Readahead:
             self._run_length = 1  # of the last guess for a stream
             history.handles.add(self)
 
+    @property
+    def columns_read(self) -> Iterable[int]:
+        return self._hints.columns_read if self._mutex and self._hints else ()
+
     def share(self) -> int:
         """This handle's part, in blocks, of the third of the memory that may be on its way."""
         sharers = max(self._handles_in_turn, len(self._history.long_reads))

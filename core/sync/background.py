@@ -22,8 +22,8 @@ class Background(Completion[T]):
 
     def start(self) -> None:
         """If no thread can be spared, the caller runs the action, and gets any exception at once."""
-        if not pool.try_submit(self._run):
-            self._run()
+        if not pool.try_submit(self.run):
+            self.run()
             if self.error:
                 raise self.error
 
@@ -40,7 +40,8 @@ class Background(Completion[T]):
             raise self.error
         return cast(T, self.value)
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        """Runs the action on this thread, unless it has begun on another."""
         me = object()
         try:
             if self._runner.offer(me) is me and (action := self._action):

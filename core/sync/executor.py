@@ -16,6 +16,9 @@ class Executor(Protocol):
     def now(self) -> float:
         """Seconds on a monotonic clock."""
 
+    def wall_time(self) -> float:
+        """Unix time, for what other processes read."""
+
     def submit(self, job: Job) -> None:
         """Has another thread run `job`, without waiting. After Ctrl-C it may be run twice."""
 

@@ -40,7 +40,7 @@ class ThreadPool:
 
     def __init__(self) -> None:
         self.random: random.Random = random.SystemRandom()  # forked workers must not back off in step
-        self.now = time.monotonic
+        self.now, self.wall_time = time.monotonic, time.time
         self._mutex = Mutex()
         self.after_fork()
         forking.watch(self)

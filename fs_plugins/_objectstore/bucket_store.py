@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
     Error,
     FileChangedError,
@@ -26,6 +27,8 @@ from warmfs.registry.plugin import Reply, Writer
 
 class BucketStore(Primitives):
     """A folder exists while any key starts with its name and a slash. `p` beside `p/q` is a file."""
+
+    abilities = Ability.STAT_BY_LISTING | Ability.PREFIX_LISTING | Ability.GUESSED_NAMES | Ability.IDENTITY
 
     def stat(self, path: str) -> FileInfo:
         location = self.locate(path)

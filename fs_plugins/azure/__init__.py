@@ -134,6 +134,10 @@ class AzureFileSystem(BucketStore):
     def redact(self, path: str) -> str:
         return _SIGNATURE.sub(r"\1***", _USER_AND_PASSWORD.sub("***@", path))
 
+    def identity(self, path: str) -> str:
+        account = self._requests.accounts.find(self.locate(path).account)
+        return ascii((account.identity(self.context.timeout), dict(self.options.upload_headers or {})))
+
     @property
     def store_id(self) -> str:
         settings = self._requests.accounts.settings

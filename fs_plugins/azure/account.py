@@ -85,13 +85,16 @@ class Account:
 
     def __init__(self, settings: Settings, tokens: "Tokens | None") -> None:
         self.endpoint = settings.endpoint
-        self._sas, self._tokens = settings.sas, tokens
+        self._key, self._sas, self._tokens = settings.key, settings.sas, tokens
         self._signer: Any = None
         if settings.key:
             credential = {"account_name": settings.name, "account_key": settings.key}
             # Forks wait, because the SDK's first client runs a subprocess under a lock.
             with forking.delaying_forks(lambda: BlobServiceClient(self.endpoint, credential)) as client:
                 self._signer = client.credential
+
+    def identity(self, timeout: float) -> str:
+        return self._tokens.current(timeout) if self._tokens else self._key or self._sas
 
     def url(self, resource: str, query: Mapping[str, str] | None = None) -> str:
         """It holds the SAS, if there is one."""

@@ -133,6 +133,10 @@ class GcsFileSystem(BucketStore):
     def redact(self, path: str) -> str:
         return _USER_AND_PASSWORD.sub("***@", path) if "@" in path else path
 
+    def identity(self, path: str) -> str:
+        who = self._requests.account.identity(self.context.timeout)
+        return ascii((who, self.options.user_project, dict(self._settings.key_headers)))
+
     @property
     def store_id(self) -> str:
         return hashlib.sha256(ascii(("gs", self._requests.account.store)).encode()).hexdigest()

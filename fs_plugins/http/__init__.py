@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import Error, InvalidArgumentError, UnavailableError
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._transport.memo import Memo
@@ -48,7 +49,9 @@ class _Marks(NamedTuple):
 
 
 class HttpFileSystem(FileSystem):
-    """The http and https schemes."""
+    """The http and https schemes. No name is ever guessed here, since a GET can have effects."""
+
+    abilities = Ability.IDENTITY
 
     class Options(typed_options.Options):
         headers: Mapping[str, str] = option(
@@ -93,6 +96,9 @@ class HttpFileSystem(FileSystem):
 
     def redact(self, path: str) -> str:
         return without_secrets(self._url_scheme, path)
+
+    def identity(self, path: str) -> str:
+        return ascii((path, sorted(self._headers.items())))  # the URL may hold a password or a signature
 
     @property
     def store_id(self) -> str:

@@ -135,6 +135,12 @@ class S3FileSystem(BucketStore):
     def redact(self, path: str) -> str:
         return _USER_AND_PASSWORD.sub("***@", path) if "@" in path else path
 
+    def identity(self, path: str) -> str:
+        options = self.options  # a customer's encryption key is among the upload headers
+        return ascii(
+            (self._requests().account.credentials(), options.requester_pays, dict(options.upload_headers or {}))
+        )
+
     @property
     def store_id(self) -> str:
         return hashlib.sha256(ascii(("s3", self._requests().account.store)).encode()).hexdigest()

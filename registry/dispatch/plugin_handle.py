@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import Error, FailedPreconditionError, cause_of, kind_of, printable
 from warmfs.core.process import forking, signals
 from warmfs.core.sync.once import Once
@@ -23,6 +24,8 @@ class PluginHandle:
     def __init__(self, scheme: str, kind: type[FileSystem], options: Options, context: Context) -> None:
         self.scheme = scheme
         self.kind = kind
+        # A plugin that is older than this member may use its name for something else.
+        self.abilities = kind.abilities if isinstance(kind.abilities, Ability) and kind.cacheable else Ability.NONE
         self.context = context
         self.credentials = (kind, options)  # equal for stores that may share stat results
         self._options = options

@@ -1,8 +1,11 @@
 """One path on one store, and the requests that can be made about it."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import Error, FileChangedError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, FileKey, Reason
@@ -17,10 +20,11 @@ T = TypeVar("T")
 class RemoteFile:
     """The cache's `Source`. Any thread may call it. Its errors name `uri`, which holds no secret."""
 
-    __slots__ = ("_key", "credentials", "handle", "path", "stat_key", "uri")
+    __slots__ = ("_key", "_scope_of", "credentials", "handle", "path", "stat_key", "uri")
 
-    def __init__(self, handle: PluginHandle, path: str) -> None:
-        self.handle, self.path = handle, path
+    def __init__(self, handle: PluginHandle, path: str, scope_of: Callable[[str], str] = str) -> None:
+        """`scope_of` gives equal results for paths that have the same options."""
+        self.handle, self.path, self._scope_of = handle, path, scope_of
         self.stat_key, self.credentials = (handle.scheme, path), handle.credentials
         self._key: FileKey | None = None
         self.uri = f"{handle.scheme}://" + handle.call(lambda: handle.plugin.redact(path), path, f"{handle.scheme}://")
@@ -35,6 +39,26 @@ class RemoteFile:
             store = handle.id if handle.is_ready else self.explained(lambda: handle.id)
             self._key = FileKey(store, self.path, self.uri, (store, handle.scheme, site if slash else ""))
         return self._key
+
+    @property
+    def abilities(self) -> Ability:
+        return self.handle.abilities
+
+    def identity(self) -> str | None:
+        if Ability.IDENTITY in self.abilities:
+            with contextlib.suppress(Error):  # a request will report it
+                return self.explained(lambda: self.handle.plugin.identity(self.path))
+        return None
+
+    def sibling(self, path: str) -> "RemoteFile | None":
+        if self._scope_of(path) == self._scope_of(self.path):
+            with contextlib.suppress(Error):
+                return RemoteFile(self.handle, path, self._scope_of)
+        return None
+
+    def list_folder(self) -> Iterator[tuple[str, FileInfo]]:
+        folder = self.path[: self.path.rfind("/") + 1]
+        return ((folder + name, info) for name, info in RemoteFile(self.handle, folder).scandir())
 
     def explained(self, action: Callable[[], T]) -> T:
         return self.handle.call(action, self.path, self.uri)
@@ -65,12 +89,17 @@ class RemoteFile:
     def scandir(self, prefix: str = "") -> Iterator[tuple[str, FileInfo]]:
         return self._list(lambda plugin: plugin.scandir(self.path, prefix=prefix))
 
-    def scantree(self) -> Iterator[tuple[str, FileInfo]]:
-        return self._list(lambda plugin: plugin.scantree(self.path))
+    def scantree(self, prefix: str = "") -> Iterator[tuple[str, FileInfo]]:
+        hint = {"prefix": prefix} if prefix else {}
+        return self._list(lambda plugin: plugin.scantree(self.path, **hint))
 
     def _list(self, begin: Callable[[FileSystem], Iterable[T]]) -> Iterator[T]:
         entries = self.call("list", lambda plugin: iter(begin(plugin)))
-        while (entry := self.call("list", lambda _: next(entries, None))) is not None:
+        context, label, advance = self.handle.context, self._label("list"), functools.partial(next, entries, None)
+        while True:
+            label_requests(context, label)
+            if (entry := self.handle.call(advance, self.path, self.uri)) is None:
+                return
             yield entry
 
     def remove_many(self, paths: Sequence[str]) -> list[OSError]:

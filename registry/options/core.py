@@ -65,6 +65,11 @@ class ScopedOptions(Options):
     stat_max_age: Duration = option(
         "5s", description="How long a file's size and version are trusted. 0 checks the store at every open."
     )
+    permission_max_age: Duration = option(
+        "1h",
+        description="How long after a file was read a listing may confirm it, in place of a check of its own. "
+        "0 turns that off.",
+    )
     readahead: Literal["auto", "sequential", "off"] = option(
         "auto",
         description='What is fetched before it is read. "sequential" makes no other guess, for paid egress.',

@@ -1,7 +1,7 @@
 """A client's settings from every source, and the options that they give for one URI."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,6 +116,10 @@ class Settings:
                 view.memo.clear()
             resolved = view.memo[key] = view.resolve(prefix, overrides, per_file_only)
         return resolved
+
+    def scope_finder(self, registry: Registry, scheme: str) -> Callable[[str], str]:
+        """A function that gives equal results for paths that have the same settings."""
+        return self._view(registry, scheme).narrowest_prefix
 
     def describe(self, registry: Registry, scope: str | None) -> dict[str, OptionInfo]:
         """Every option that a scope has, sorted by name, with secrets masked."""

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 import warmfs
-from tests.servers.fake_store import pattern
+from tests.servers.fake_store import WAIT, pattern
 from warmfs import _default
 from warmfs._aio.offload import MOST_CALLS
 
@@ -28,9 +28,8 @@ def uri(request, store, tmp_path):
 
 def test_each_call_that_does_io_is_there_with_the_same_arguments():
     for name in {name for name in vars(warmfs.Client) if not name.startswith("_")} - NO_IO:
-        assert inspect.signature(getattr(warmfs.aio, name)).parameters == (
-            inspect.signature(getattr(warmfs, name)).parameters
-        ), name
+        ours, plain = (inspect.signature(getattr(each, name)).parameters for each in (warmfs.aio, warmfs))
+        assert list(ours) == list(plain) if name == "read_many" else ours == plain, name  # it takes more types
 
 
 def test_asyncio_is_loaded_only_when_aio_is_named():
@@ -208,3 +207,24 @@ def test_several_loops_and_a_thread_share_one_fetch(aio, client, store, gate):
     for thread in threads:
         thread.join()
     assert (results, len(store.reads)) == ([DATA[:BLOCK]] * 4, 1)
+
+
+async def test_many_files_are_read_in_order_and_an_error_comes_in_its_turn(fake_bucket, make_client):
+    async def names():
+        for uri in [*uris, "fake://b/missing", "fake://b/missing too"]:
+            yield uri
+
+    aio, uris, bodies = warmfs.aio.AsyncClient(fake_bucket.client(make_client)), fake_bucket.fill("b/{}", 100), []
+    together = threading.Barrier(8)
+    fake_bucket.before_read = lambda path, *_: f"fake://{path}" in uris[:8] and together.wait(WAIT)
+    with pytest.raises(FileNotFoundError, match=r"missing:"):  # noqa: PT012
+        async for body in aio.read_many(names()):
+            bodies.append(body)
+    assert bodies == [body async for body in aio.read_many(uris)] == list(map(fake_bucket.data, uris))
+
+
+async def test_a_loop_over_scandir_is_read_ahead(fake_bucket, make_client):
+    client, uris = fake_bucket.client(make_client), fake_bucket.fill("b/{}", 300)
+    aio = warmfs.aio.AsyncClient(client)
+    assert [await aio.read(uri) async for uri, _ in aio.scandir("fake://b")] == list(map(fake_bucket.data, uris))
+    assert client.metrics().value("fetched_bytes_total", reason="guess") >= 250 * 1000

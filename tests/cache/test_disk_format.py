@@ -65,6 +65,21 @@ def test_a_version_2_folder_serves_its_segments_and_fragments(client, folder):
     assert client.metrics().value("disk_errors_total") == 0
 
 
+@pytest.mark.parametrize("folder", [2], indirect=True)
+def test_a_version_2_folder_serves_its_checks_to_the_identity_that_made_them(make_client, folder):
+    def plugin(user):
+        return type("Known", (Offline,), {"abilities": warmfs.Ability.IDENTITY, "identity": lambda self, path: user})
+
+    def read_as(user):
+        client = make_client(cache_dir=str(folder), block_size=BLOCK_SIZE, stat_max_age="36500d")
+        client.register("archive", plugin(user))
+        return client.read("archive://a.bin")
+
+    assert read_as("reader") == FILES["a.bin"]
+    with pytest.raises(PermissionError):
+        read_as("stranger")
+
+
 def test_files_in_a_folder_are_found_by_their_uri(client):
     client.register("archive", Archive)
     client.invalidate("archive://folder")

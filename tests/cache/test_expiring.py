@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.cache.races import TIMEOUT, Gate, start, watch_waiters
 from warmfs import FileInfo, InvalidArgumentError
 from warmfs.cache import ExpiringCache
-from warmfs.cache.stat_cache import StatCache
+from warmfs.cache.stat_cache import Stat, StatCache
 
 
 def test_an_entry_exactly_max_age_old_is_a_hit():
@@ -142,12 +142,13 @@ KEY, OLD, NEW = ("store", "path"), FileInfo(size=1, version="1"), FileInfo(size=
 @pytest.mark.parametrize(("credentials", "age", "expected"), [("me", 5, OLD), ("me", 6, NEW), ("you", 0, NEW)])
 def test_a_stat_serves_its_own_credentials_within_its_age(credentials, age, expected):
     stats = StatCache(10, 2**20)
-    stats.put(KEY, "me", OLD, 0, 5)
-    assert (stats.get(KEY, credentials, 5, age) or NEW) == expected
+    stats.put(KEY, Stat(OLD, "me", 0, 5, 0))
+    stat = stats.get(KEY, credentials)
+    assert (stat.info if stat and stat.is_fresh(5, age, to_read=True) else NEW) == expected
 
 
 def test_an_answer_to_an_earlier_question_does_not_replace_a_later_one():
     stats = StatCache(10, 2**20)
-    stats.put(KEY, "me", NEW, 2, 5)
-    stats.put(KEY, "me", OLD, 1, 5)
-    assert stats.get(KEY, "me", 5, 3) == NEW
+    stats.put(KEY, Stat(NEW, "me", 2, 5, 2))
+    stats.put(KEY, Stat(OLD, "me", 1, 5, 1))
+    assert stats.get(KEY, "me").info == NEW

@@ -20,6 +20,7 @@ from tests.soak.storm import files_in, is_locked
 BLOCK = 2**16
 DATA = pattern(40 * BLOCK + 123)
 OTHER = pattern(len(DATA), seed=1)
+OUTLIVED = 0.001  # a `stat_max_age` that has passed by the time a new process has started
 
 # Evaluates each line of its input, and answers with a line of JSON. Bytes are answered as their CRC.
 INTERPRETER = """
@@ -151,23 +152,24 @@ def test_four_processes_download_each_block_once(faulty, start, how):
 
 
 @pytest.mark.parametrize("how", ["client.read", "scan"])
-def test_a_new_process_checks_with_one_request_and_downloads_no_body(faulty, cached, start, how):
-    process = start()
+@pytest.mark.parametrize(("max_age", "requests"), [(OUTLIVED, 1), ("1h", 0)])
+def test_a_new_process_makes_at_most_one_check_and_downloads_no_body(faulty, cached, start, how, max_age, requests):
+    process = start(stat_max_age=max_age)
     assert process(f"{how}({cached!r})") == crc(DATA)
-    assert (len(faulty.requests), faulty.body_bytes) == (1, 0)
+    assert (len(faulty.requests), faulty.body_bytes) == (requests, 0)
     assert process("client.metrics().value('lookups_total', tier='disk', result='hit')") >= 41
     assert process.exit() == []
 
 
 def test_an_overwrite_of_the_same_size_is_seen(faulty, cached, start):
     faulty.put("f", OTHER)
-    assert start().read(cached) == crc(OTHER)
+    assert start(stat_max_age=OUTLIVED).read(cached) == crc(OTHER)
 
 
 @pytest.mark.parametrize(("status", "error"), [(404, "NotFoundError"), (403, "PermissionDeniedError")])
 def test_the_disk_does_not_stand_in_for_a_removed_or_forbidden_file(faulty, cached, start, status, error):
     faulty.always(Fault(status=status))
-    assert start().read(cached) == error
+    assert start(stat_max_age=OUTLIVED).read(cached) == error
 
 
 def test_only_immutable_files_read_and_stat_offline(start, fill):
@@ -178,7 +180,7 @@ def test_only_immutable_files_read_and_stat_offline(start, fill):
     assert process.read(url) == process(f"scan({url!r})") == crc(DATA)
     assert process("client.metrics().value('requests_total')") == 0
     assert process.read(f"{url}-never-read") == "UnavailableError"
-    assert start(retries=0).read(url) == "UnavailableError"
+    assert start(retries=0, stat_max_age=OUTLIVED).read(url) == "UnavailableError"
 
 
 @pytest.mark.parametrize(

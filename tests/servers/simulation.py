@@ -44,6 +44,9 @@ class Simulation:
     def now(self):
         return self._time + self._elapsed
 
+    def wall_time(self):
+        return 1_700_000_000 + self.now()
+
     def elapse(self, seconds):
         self._elapsed += seconds
 
@@ -114,7 +117,9 @@ def client_on(executor, scopes=None, /, **options):
 def threads_with_clock(now):
     """Real threads, and a clock that the test sets."""
     methods = ("random", "submit", "call_later", "finishing", "wait")
-    return types.SimpleNamespace(now=now, **{name: getattr(pool, name) for name in methods})
+    return types.SimpleNamespace(
+        now=now, wall_time=lambda: 1_700_000_000 + now(), **{name: getattr(pool, name) for name in methods}
+    )
 
 
 @pytest.fixture

@@ -78,7 +78,9 @@ class Scenario:
             self.engine.use_tier(self.tier)
         self.hosts = hosts = random.sample(HOSTS, random.randint(1, len(HOSTS)))
         self.paths = [f"{host}/{name}" for host in hosts for name in ("a", "b.zip")]
-        for path in self.paths:
+        self.numbered = [f"{hosts[0]}/set/{number:02}" for number in range(12)]
+        self.paths.append(self.numbered[5])
+        for path in dict.fromkeys(self.paths + self.numbered):
             self.store.replace(path)
         self.handles = []  # those that no call is using
         self.actions_left, self.depth, self.generators = ACTIONS, 0, 0
@@ -110,7 +112,7 @@ class Scenario:
 
     def act(self):
         weights = {self.open: 3, self.use_handle: 12, self.read_ranges: 3, self.stat: 1, self.start_generator: 3}
-        weights |= {self.replace: 1, self.close: 1, self.invalidate: 0.7, self.resize: 0.3}
+        weights |= {self.replace: 1, self.close: 1, self.invalidate: 0.7, self.resize: 0.3, self.read_folder: 1}
         (action,) = self.random.choices(list(weights), weights.values())
         self.actions_left -= 1
         self.depth += 1
@@ -175,6 +177,21 @@ class Scenario:
         with (reading := Reading(self, path)).errors():
             stored = self.store.bytes_of(path, self.client.stat(f"sim://{path}").version)
             reading.saw(lambda data: data is stored)
+
+    def read_folder(self, path):
+        """A loop over many files, which are guessed or confirmed by a listing, while some are replaced."""
+        if self.random.random() < 0.5:
+            self.client.listdir(f"sim://{self.hosts[0]}/set/")
+        size = self.random.choice([10, None])
+        for path in self.numbered[:: self.random.choice([1, 1, 2, -1])]:
+            if self.random.random() < 0.2:
+                self.store.replace(self.random.choice(self.numbered))
+            if self.random.random() < 0.2:
+                self.stat(path)
+            with (reading := Reading(self, path)).errors():
+                with self.client.open(f"sim://{path}") as file:
+                    reading.saw_bytes(0, size, file.read(size))
+                self.right_results += 1
 
     def start_generator(self, path):
         self.generators += 1

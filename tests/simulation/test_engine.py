@@ -3,9 +3,10 @@
 import pytest
 
 from tests.simulation.scenario import run_seed
+from warmfs.cache.fetch.checks import Checks
 from warmfs.cache.fetch.fetch import Fetch
 from warmfs.cache.memory.tier import MemoryTier
-from warmfs.cache.stat_cache import StatCache
+from warmfs.cache.stat_cache import Stat
 from warmfs.core.sync.slots import Slots
 
 
@@ -44,8 +45,17 @@ def leave_arriving_bytes_out_of_the_budget(patch):
 
 
 def trust_stale_stats(patch):
-    get = StatCache.get
-    patch.setattr(StatCache, "get", lambda stats, key, credentials, max_age, now: get(stats, key, credentials, 0, 0))
+    patch.setattr(Stat, "is_fresh", lambda *arguments, to_read: True)
+
+
+def date_a_listing_by_its_last_page(patch):
+    sink = Checks.listing_sink
+
+    def late(checks, folder, max_age):
+        take = sink(checks, folder, max_age)
+        return lambda path, info, began: take(path, info, checks._now())
+
+    patch.setattr(Checks, "listing_sink", late)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +67,7 @@ def trust_stale_stats(patch):
         (strand_the_waiters_of_a_failed_fetch, "for ever|never"),
         (leave_arriving_bytes_out_of_the_budget, "over its budget"),
         (trust_stale_stats, "no fresh version|replaced"),
+        (date_a_listing_by_its_last_page, "no fresh version|replaced"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )

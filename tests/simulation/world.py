@@ -73,6 +73,8 @@ class Store:
         raise error
 
     def _current(self, path):
+        if path not in self.history:
+            raise FileNotFoundError(2, "no such file")
         version = self.history[path][-1]
         size = None if path.startswith("no-size/") else len(version.data)
         return version.data, warmfs.FileInfo(size=size, version=version.name)
@@ -81,6 +83,17 @@ class Store:
         store = self
 
         class Plugin(warmfs.FileSystem):
+            abilities = ~warmfs.Ability.NONE
+
+            def identity(self, path):
+                return "everyone"
+
+            def scandir(self, path, *, prefix=""):
+                listing = [(each, store._current(each)[1]) for each in sorted(store.history) if each.startswith(path)]
+                store.replace(store.random.choice(listing)[0])
+                store.simulation.elapse(store.random.choice([0.01, 0.01, 0.15, 4]))
+                return [(each.rpartition("/")[2], info) for each, info in listing]
+
             def stat(self, path):
                 store._answer(path, self.context.timeout)
                 return store._current(path)[1]
@@ -124,7 +137,13 @@ class LowerTier(Tier):
 
     def __init__(self, simulation, store):
         self.simulation, self.random, self.store = simulation, simulation.random, store
-        self.blocks, self.fragments, self.claims = {}, {}, set()
+        self.blocks, self.fragments, self.checks, self.claims = {}, {}, {}, set()
+
+    def last_check(self, key, identity):
+        return self.checks.get(key)
+
+    def share_check(self, key, identity, check):
+        self.simulation.call_later(self.random.uniform(0, 0.3), lambda: self.checks.update({key: check}))
 
     def file(self, key, info, block_size):
         return _LowerFile(self, key.path, info.version, block_size)

@@ -1,5 +1,6 @@
 """Hints for Parquet: learns which columns are read, and advises their chunks in the row groups that follow."""
 
+import contextlib
 import heapq
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -138,6 +139,7 @@ class ParquetHints:
     def __init__(self, size: int, block_size: int, peek: Peek) -> None:
         self._size, self._block_size, self._peek = size, block_size, peek
         self._possible = len(_MAGIC) + _TRAILER < size <= _MOST_BLOCKS * block_size
+        self.columns_read: frozenset[int] = frozenset()
         self._footer: _Footer | None = None
         self._columns: dict[int, _Column] = {}
         self._blocks = bytearray()  # the state of each
@@ -158,6 +160,18 @@ class ParquetHints:
         except (ValueError, IndexError):
             self._possible, self._footer, self._blocks = False, None, bytearray()
             return None
+
+    def chunks_of(self, columns: frozenset[int], limit: int) -> list[_Chunk]:
+        """Where these columns lie, from the first row group on, up to about `limit` bytes."""
+        chunks: list[_Chunk] = []
+        with contextlib.suppress(ValueError, IndexError):
+            if self._possible and (footer := self._footer or self._find_footer()):
+                footer.allowance, group = _LARGEST_ENTRY, 0
+                while limit > 0 and footer.has(group):
+                    found = [chunk for number, chunk in enumerate(footer.groups[group]) if number in columns]
+                    chunks += found
+                    limit, group = limit - sum(end - start for start, end in found), group + 1
+        return chunks
 
     def _is_copy(self, offset: int, end: int) -> bool:
         """Whether the file is being read from its magic straight on, as by a program that knows no columns."""
@@ -195,6 +209,7 @@ class ParquetHints:
         self._blocks_read += fresh
         for group, column in used:
             self._learn(footer, group, column, fresh / len(used))
+        self.columns_read |= {column for _, column in used}
         group, column = used[-1]
         oldest = used[0][0] - _RECENT_GROUPS
         if self._shuffled:

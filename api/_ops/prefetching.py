@@ -1,0 +1,81 @@
+"""Bringing files, folders and globs into the cache."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+from warmfs._files import version_pin
+from warmfs._locator import Locator, join
+from warmfs._ops import globbing
+from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.read_many import each_uri
+from warmfs._ops.tree import MISSING, Folder, scan
+from warmfs.cache.file_reader import FileReader
+from warmfs.cache.task import CancelToken
+from warmfs.core.abilities import Ability
+from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, UnsupportedError
+from warmfs.core.file_info import LARGEST_FILE
+from warmfs.core.uri import UriLike
+
+
+def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
+    """Each name is tried as a file first, so that a list of files costs no request besides their own."""
+    runtime = locate.runtime
+    others: list[tuple[UriLike, Error]] = []  # folders and globs, with what opening them gave
+
+    def load(uri: UriLike) -> None:
+        """A file that is never cached is only opened, so that its errors show."""
+        if (file := locate(uri)._replace(purpose="prefetch")).remote.handle.kind.cacheable:
+            version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
+        else:
+            version_pin.read_once(runtime, file, 0, 1, FileReader.size)
+
+    def load_if_file(uri: UriLike) -> None:
+        try:
+            if (
+                str(uri).endswith("/")
+                and Ability.STAT_BY_LISTING in locate(uri).remote.abilities
+                and not globbing.WILDCARD.search(str(uri))
+            ):
+                raise IsDirectoryError("it is a folder")  # as such a store would say after two requests
+            load(uri)
+        except (IsDirectoryError, InvalidArgumentError, *MISSING) as error:
+            if not isinstance(error, IsDirectoryError) and not globbing.WILDCARD.search(str(uri)):
+                raise
+            others.append((uri, error))
+
+    def load_listed(uri: str) -> None:
+        with contextlib.suppress(*MISSING):  # it was removed since
+            load(uri)
+
+    def is_wanted(_: object) -> bool:
+        return not token.cancelled
+
+    width = runtime.engine.scheduler.width
+    try:
+        map_in_parallel(load_if_file, itertools.takewhile(is_wanted, each_uri(uris)), width, repeatable=True)
+        listed = (file for uri, error in others for file in _files_named_by(locate, uri, error))
+        map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed), width, repeatable=True)
+    finally:
+        token.cancelled = True  # after Ctrl-C, some are still under way
+    runtime.engine.tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))
+
+
+def _files_named_by(locate: Locator, uri: UriLike, error: Error) -> Iterator[str]:
+    if isinstance(error, IsDirectoryError):
+        yield from _files_below(locate, locate(uri).address)
+        return
+    matches: globbing.Matches = {}
+    with contextlib.suppress(UnsupportedError):  # as for a URL with a query
+        matches = globbing.glob(locate, uri)
+    if not matches:
+        raise error
+    folders = {join(address, "") for address, info in matches.items() if info.is_dir}
+    for address, info in sorted(matches.items()):
+        # With `**`, what is in a matching folder matches too.
+        if join(address.rstrip("/").rpartition("/")[0], "") not in folders:
+            yield from _files_below(locate, address) if info.is_dir else [address]
+
+
+def _files_below(locate: Locator, address: str) -> Iterator[str]:
+    return (join(address, entry.path) for entry in scan(Folder(locate, address)) if not entry.info.is_dir)

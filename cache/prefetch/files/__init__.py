@@ -1,0 +1,1 @@
+"""Readahead across files."""
