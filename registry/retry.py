@@ -32,10 +32,12 @@ class Label(NamedTuple):
     op: str = "call"
     uri: str = ""
     host: Hashable = None
+    is_guess: bool = False
 
 
 class _Current(threading.local):
     timeout: float | None = None  # set while this thread is inside a try
+    is_guess = False  # of that try
     label = Label()
 
 
@@ -93,6 +95,11 @@ def current_label(context: Context) -> Label:
     return context._current.label
 
 
+def is_guess(context: Context) -> bool:
+    """Whether this thread's try is one that nobody asked for, and whose error nobody will see."""
+    return context._current.is_guess
+
+
 def labelled(context: Context, action: Callable[[], T]) -> Callable[[], T]:
     """`action`, for another thread to run under this thread's label."""
     label = current_label(context)
@@ -146,18 +153,18 @@ class Attempts:
     def attempt(self, call: Callable[[], T]) -> T:
         """One try, with its time-out shown to the plugin."""
         current = self._context._current
-        outer, self.began = current.timeout, self.now()
+        outer, self.began = (current.timeout, current.is_guess), self.now()
         self._count_time_in_queue()
         if self._failures:
             self.recorder.add(("retries_total", self._context._scheme))
         try:
-            current.timeout = self._allowance()
+            current.timeout, current.is_guess = self._allowance(), self._label.is_guess
             return call()
         except Exception as error:
             signals.pass_on(error)
             raise
         finally:
-            current.timeout = outer
+            current.timeout, current.is_guess = outer
 
     def progressed(self) -> None:
         self._failures, self._silence = 0, 0.0
@@ -171,7 +178,7 @@ class Attempts:
         """Records the outcome of one request."""
         if isinstance(error, _Outage):
             return
-        op, uri, host = self._label
+        op, uri, host, _ = self._label
         code = "OK" if error is None else kind_of(error).code
         if code != UnavailableError.code:
             self._context._failing.pop(host, None)

@@ -11,10 +11,14 @@ _RATE = 50e6
 _SMALLEST_SAMPLE = 2**16  # a shorter body is over before it can be timed
 _SAMPLE_LIFE = 60.0  # seconds, so that a link that was once full is tried again
 _SUMMARY_LIFE = 1.0
+_NEWS_AFTER = 0.02  # a summary takes long enough to show in the cost of a small file
+_SAMPLES = 9  # for each degree of concurrency
 _RATE_TO_CARRY = 600e6  # about what one interpreter can decrypt; it is raised as more is seen
 _FEWEST_CONNECTIONS = 8
 _FIRST_CONNECTIONS = 12  # at the assumed latency; a longer one makes more handshakes worth their cost
 _REQUESTS_PER_CONNECTION = 16  # a TLS handshake costs as much as this many small requests
+_SHORT_REQUEST = 2**17  # these leave the interpreter idle, so a handshake delays nothing
+_SHORT_REQUESTS_PER_CONNECTION = 4
 _REQUESTS_PER_HEDGE = 10
 _MOST_SAVED_HEDGES = 10
 SHORTEST_HEDGE_DELAY = 0.05  # below this, a late reply is more likely our own scheduling
@@ -67,9 +71,11 @@ class LinkEstimator:
             # Bytes come in bursts, so a short body may see more of another's than travelled beside it.
             concurrency = max(min(size_of_all / size, requests), 1)
             self._rates.append(size / seconds)
-            samples = self._by_concurrency.setdefault(round(math.log2(concurrency)), deque(maxlen=9))
+            samples = self._by_concurrency.setdefault(round(math.log2(concurrency)), deque(maxlen=_SAMPLES))
+            is_news = len(samples) < _SAMPLES or not self._summary or now - self._summary[0] > _NEWS_AFTER
             samples.append(_Sample(now, concurrency, concurrency * size / seconds))
-            self._summary = None
+            if is_news:
+                self._summary = None
 
     def speed(self, connections: int, now: float) -> Speed:
         seen = self._seen(now)
@@ -82,7 +88,8 @@ class LinkEstimator:
         seen = self._seen(now)
         latency = self._shortest_latency  # the median grows with our own handshakes and load
         needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (latency / request_size + 1 / seen.single)
-        paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // _REQUESTS_PER_CONNECTION
+        per_connection = _SHORT_REQUESTS_PER_CONNECTION if request_size <= _SHORT_REQUEST else _REQUESTS_PER_CONNECTION
+        paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // per_connection
         return max(min(math.ceil(needed), paid_for), _FEWEST_CONNECTIONS)
 
     def _seen(self, now: float) -> Speed:

@@ -44,8 +44,8 @@ class RangeFetch(StoreFetch):
     def steps(self) -> TaskSteps[None]:
         if not self.is_duplicate:  # the lower tier may be what is stuck
             self.services.hedger.watch(self)
-            if self.file.tier is not NO_TIER_FILE:
-                yield from self._share_through_tier()
+            if self.file.tier is not NO_TIER_FILE and not (yield from self._share_through_tier()):
+                return
         if blocks := self._wanted():
             yield from self._download(blocks)
 
@@ -65,8 +65,11 @@ class RangeFetch(StoreFetch):
             range(remaining[0].index, remaining[-1].index + 1) if remaining and not self.file.sequential else range(0)
         )
 
-    def _share_through_tier(self) -> TaskSteps[None]:
-        """Takes what the tier's other users have fetched or are fetching, and fetches the rest, until one stalls."""
+    def _share_through_tier(self) -> TaskSteps[bool]:
+        """Takes what the tier's other users have fetched or are fetching, and fetches the rest, until one stalls.
+
+        False if it is a guess that another user is making too. Its reader will find the blocks in the tier.
+        """
         now = self.services.now
         progress_at, pause = now(), FIRST_POLL
         while (blocks := self._wanted()) and now() - progress_at < TIER_TIMEOUT:
@@ -82,11 +85,14 @@ class RangeFetch(StoreFetch):
                 yield None
             elif claimed:
                 yield from self._download(claimed)
+            elif self.reason == "guess" and not self.is_awaited() and self.file.tier.is_quick():
+                return False
             else:
                 yield pause
                 pause = min(2 * pause, LONGEST_POLL)
                 continue
             progress_at, pause = now(), FIRST_POLL
+        return True
 
     def _claim(self, blocks: range) -> range:
         self._tier.unclaim(self._claimed)  # any that a duplicate brought

@@ -13,7 +13,7 @@ from warmfs.cache.fetch.store_fetch import StoreFetch
 from warmfs.cache.memory.blocks import CachedFile, PendingBlock
 from warmfs.cache.spans import Span, fragment_of
 from warmfs.cache.task import CancelToken, ReadSteps, Task, TaskResult
-from warmfs.core.errors import Error, UnavailableError
+from warmfs.core.errors import Error, NotFoundError, UnavailableError
 from warmfs.core.source import Reason, Source
 
 T = TypeVar("T")
@@ -110,4 +110,8 @@ class Waiter:
     def _accepts(self, error: Error, task: Task | None) -> bool:
         if isinstance(error, UnavailableError) and self._now() - self._began > _LONG_WAIT:
             return True
-        return self._has_failed and isinstance(task, StoreFetch) and task.source.credentials == self._source.credentials
+        if not (self._has_failed and isinstance(task, StoreFetch)) or (
+            task.reason == "guess" and isinstance(error, NotFoundError)
+        ):
+            return False  # a guess does not find out whether a missing name is a folder
+        return task.source.credentials == self._source.credentials

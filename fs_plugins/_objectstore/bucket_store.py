@@ -23,6 +23,7 @@ from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.registry.appending import CHANGED, CheckedAppend
 from warmfs.registry.plugin import Reply, Writer
+from warmfs.registry.retry import is_guess
 
 
 class BucketStore(Primitives):
@@ -150,7 +151,8 @@ class BucketStore(Primitives):
             if not location.is_folder_name:
                 return self.get_object(location, span, version)
         except NotFoundError:
-            pass
+            if version is None and is_guess(self.context):
+                raise  # without the listing that would tell a folder from nothing
         raise self._no_object(location, version)
 
     def _require_file(self, location: Location, version: str | None) -> Head:

@@ -51,7 +51,7 @@ class ResumingBody:
         self.end: int | None = offset + size  # None: to the end of a file of unknown size
         self._known = known
         self.reason = reason
-        self._attempts = Attempts(handle.context, Label("read", key.label, key.host), queued_at)
+        self._attempts = Attempts(handle.context, Label("read", key.label, key.host, reason == "guess"), queued_at)
         self._open_reply: AbstractContextManager[Reply] | None = None
         self._read: ReadInto | None = None  # of the open reply
         self._reply_start: int | None = None  # where the open or last reply took over

@@ -20,6 +20,7 @@ MOST_AHEAD = 96
 _FIRST_CREDIT = 6
 _CREDIT_PER_OPEN = 0.05
 _FIRST_WINDOW = 4
+_REFILL_AT = 0.875  # of the window, so that a wide one is refilled by several guesses at once
 _SURE_HITS = 4  # in a row
 _MOST_TRACKS = 1024
 _RECENT_OPENS = 128  # on one track: enough for 32 threads that each have a part of it
@@ -139,15 +140,15 @@ class FileSequences:
         # Sequences that are read in turn share the room.
         turn = min(self._opens - track.opened.get(here - stride, self._opens - 1), MOST_AHEAD)
         depth = min(track.window, max(min(MOST_AHEAD, room // max(size, 1)) // turn, 1))
+        if len(track.guessed) > depth * _REFILL_AT and here + stride in track.guessed:
+            return []
         room -= sum([each.size for each in ahead.values()])
-        guesses = []
+        guesses, is_first_pass = [], here not in track.opened
         for steps in range(1, depth + 1):
-            position = here + steps * stride
-            was_just_opened = (
-                here not in track.opened and track.opened.get(position, -_PATIENCE) > self._opens - _PATIENCE
-            )
-            if position in track.guessed or was_just_opened:  # as by another thread
+            if (position := here + steps * stride) in track.guessed:
                 continue
+            if is_first_pass and track.opened.get(position, -_PATIENCE) > self._opens - _PATIENCE:
+                continue  # another thread has just opened it
             if self._credit < 1 or room < size or len(ahead) >= MOST_AHEAD:
                 break
             if (end is not None and (position - end) * stride >= 0) or (path := place.path_at(position)) is None:
