@@ -18,6 +18,8 @@ def play(paths, *, listed=(), exists=None, size=1000, timing=Timing.LATE):
     order.add("s3", listed, continues=False)
     for path in paths:
         hits += ("s3", path) in sequences.ahead
+        if not sequences.is_worth_a_look(("s3", path)):
+            continue
         places = [place] if (place := order.place("s3", path)) else numbered_places("s3", path)
         for guess in sequences.opened(("s3", path), places, timing, size, ROOM):
             guesses += 1
@@ -69,6 +71,12 @@ def test_a_shuffled_reader_wastes_little(paths, count, seed):
     chance = random.Random(seed)
     opened = [path for _ in range(3) for path in chance.sample(paths[:count], count)]
     assert play(opened, listed=PHOTOS[:count])[1] < 0.2 * len(opened)
+
+
+def test_order_is_found_again_after_a_long_shuffle():
+    shuffled = random.Random(0).sample(PHOTOS, 500)
+    assert play(shuffled + SHARDS[:100])[0] >= 80
+    assert play(shuffled + ORDERS["threads with a part each"](SHARDS))[0] >= 1000
 
 
 @pytest.mark.parametrize("run", [3, 4, 6, 20])

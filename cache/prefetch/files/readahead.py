@@ -52,6 +52,7 @@ class FileReadahead:
 
     def listed(self, scheme: str, paths: Iterable[str], *, continues: bool = False) -> None:
         """Takes files in the order in which a listing is handed to the program."""
+        self._sequences.expect_order()
         with contextlib.suppress(StalledError):
             self._mutex.run(lambda: self._order.add(scheme, paths, continues=continues))
 
@@ -65,6 +66,8 @@ class FileReadahead:
         mine: bool,
     ) -> None:
         """Takes an open once its own lookup has begun, or has turned out to be needless."""
+        if not self._sequences.is_worth_a_look(source.stat_key):
+            return
         table = self._services.table
         file = table.latest(source.key)
         if isinstance(found, Lookup):

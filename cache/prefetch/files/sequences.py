@@ -72,8 +72,20 @@ class FileSequences:
         self._tracks: OrderedDict[Hashable, _Track] = OrderedDict()
         self._ends: OrderedDict[tuple[Hashable, bool], int] = OrderedDict()  # by shape and direction: a wrong guess
         self._opens = 0
+        self._unordered = 0  # opens since the last that was part of a sequence
         self._credit = float(_FIRST_CREDIT)
         self._next_due = 0
+
+    def is_worth_a_look(self, key: StatKey) -> bool:
+        """Whether to pass an open to `opened`. It needs no lock.
+
+        Of a reader that has long shown no order, only short runs are looked at, and now and then a long one.
+        """
+        count = self._unordered = self._unordered + 1
+        return count % (8 * _RECENT_OPENS) <= _RECENT_OPENS or count % 16 < 3 or key in self.ahead
+
+    def expect_order(self) -> None:
+        self._unordered = 0
 
     def opened(self, key: StatKey, places: Sequence[Place], timing: Timing, size: int, room: int) -> list[Guess]:
         """The files to fetch now. Each is expected to take `size` bytes, and all that are ahead may take `room`."""
@@ -93,7 +105,7 @@ class FileSequences:
                 stride = _stride_to(track, place.position, search=not hit)
                 track.hits_in_a_row = 0
             if stride:
-                track.stride = stride
+                track.stride, self._unordered = stride, 0
                 guesses += self._guess(key[0], track, place, size, room)
             track.opened.pop(place.position, None)
             track.opened[place.position] = self._opens
