@@ -22,7 +22,8 @@ class PluginTests(ReadTests, VersionTests, ListingTests, WriteTests, CopyTests, 
     or without a final slash. `put(name, data)` makes or replaces a file below `root` without going through `client`,
     and makes its folders if the store has any: `name` may hold slashes.
 
-    A test is skipped only if the plugin raises UnsupportedError for an operation that it needs. Releases may add tests.
+    A test is skipped only if the plugin raises UnsupportedError for an operation that it needs, or does not declare
+    the ability that it tests. Releases may add tests.
     """
 
     @pytest.fixture

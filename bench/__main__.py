@@ -29,6 +29,7 @@ PACKAGES = {
     "opendal",
     "s3torchconnectorclient",
     "multi-storage-client",
+    "zarr",
 }
 BYTES_PER_MBIT = 125_000
 

@@ -100,6 +100,24 @@ def files(path: Path, count: int, smallest: int, largest: int) -> None:
         noise(path / str(index), rng.randint(smallest, largest))
 
 
+def photos(path: Path, count: int) -> None:
+    """Their names say nothing of their order."""
+    path.mkdir()
+    rng = random.Random(count)
+    for _ in range(count):
+        noise(path / f"{rng.randbytes(8).hex()}.jpg", rng.randint(20 * KIB, 110 * KIB))
+
+
+def zarr_cube(path: Path, steps: int) -> None:
+    import numpy as np
+    import zarr
+
+    rng = np.random.default_rng(steps)
+    cube = zarr.create_array(path, shape=(steps, 512, 1024), chunks=(1, 256, 512), dtype="f4", compressors=None)
+    for step in range(steps):
+        cube[step] = rng.random(cube.shape[1:], "f4")
+
+
 def zip_archive(path: Path, members: int) -> None:
     rng = random.Random(members)
     with zipfile.ZipFile(path, "w") as archive:

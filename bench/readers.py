@@ -38,15 +38,22 @@ def cache_folder() -> str:
 
 
 def local() -> Open:
-    folder = Path(os.environ["BENCH_DATA"], BUCKET)
-    return lambda key: (folder / key).open("rb")
+    return lambda key: local_path(key).open("rb")
 
 
 def local_async() -> ReadAsync:
     async def read(key: str) -> bytes:
-        return Path(os.environ["BENCH_DATA"], BUCKET, key).read_bytes()
+        return local_path(key).read_bytes()
 
     return read
+
+
+def local_path(key: str) -> Path:
+    return Path(os.environ["BENCH_DATA"], BUCKET, key)
+
+
+def local_list(key: str) -> list[str]:
+    return [f"{key}/{name}" for name in sorted(os.listdir(local_path(key)))]
 
 
 def warmfs() -> Open:
@@ -72,6 +79,12 @@ def warmfs_rmtree(key: str) -> None:
     import warmfs
 
     warmfs.rmtree(f"s3://{BUCKET}/{key}")
+
+
+def warmfs_list(key: str) -> list[str]:
+    import warmfs
+
+    return [uri.removeprefix(f"s3://{BUCKET}/") for uri in warmfs.glob(f"s3://{BUCKET}/{key}/*")]
 
 
 def warmfs_walk(key: str) -> list[str]:
@@ -181,14 +194,24 @@ def opendal() -> Open:
 
 
 @cache
-def obstore_store() -> Any:
+def obstore_store(prefix: str | None = None) -> Any:
     from obstore.store import S3Store
 
-    return S3Store(BUCKET, endpoint=endpoint(), client_options={"allow_http": True})
+    return S3Store(BUCKET, prefix=prefix, endpoint=endpoint(), client_options={"allow_http": True})
 
 
 def obstore() -> Open:
     return lambda key: io.BytesIO(obstore_store().get(key).bytes())
+
+
+def obstore_list(key: str) -> list[str]:
+    return [entry["path"] for entry in obstore_store().list(key).collect()]
+
+
+def obstore_zarr(key: str) -> Any:
+    from zarr.storage import ObjectStore
+
+    return ObjectStore(obstore_store(key), read_only=True)
 
 
 def obstore_async() -> ReadAsync:
@@ -248,15 +271,29 @@ def msc() -> Open:
 
 
 READERS = {
-    "local": Reader(local, operations={"read_async": local_async}),
+    "local": Reader(local, operations={"read_async": local_async, "list": local_list, "zarr_store": local_path}),
     "warmfs": Reader(
         warmfs,
-        operations={"upload": warmfs_upload, "rmtree": warmfs_rmtree, "walk": warmfs_walk, "read_async": warmfs_async},
+        operations={
+            "upload": warmfs_upload,
+            "rmtree": warmfs_rmtree,
+            "walk": warmfs_walk,
+            "read_async": warmfs_async,
+            "list": warmfs_list,
+            "zarr_store": f"warm://s3/{BUCKET}/{{}}".format,
+        },
     ),
     "warm://": Reader(warmfs_through_fsspec, operations={"read_async": warmfs_through_fsspec_async}),
     "boto3": Reader(boto3, seeks=False, operations={"upload": boto3_upload}),
     "s3fs": Reader(
-        s3fs, operations={"upload": s3fs_upload, "rmtree": s3fs_rmtree, "walk": s3fs_walk, "read_async": s3fs_async}
+        s3fs,
+        operations={
+            "upload": s3fs_upload,
+            "rmtree": s3fs_rmtree,
+            "walk": s3fs_walk,
+            "read_async": s3fs_async,
+            "zarr_store": f"s3://{BUCKET}/{{}}".format,
+        },
     ),
     "s3fs-none": Reader(partial(s3fs, cache_type="none")),
     "s3fs-block-256k": Reader(partial(s3fs, cache_type="blockcache", block_size=256 * KIB)),
@@ -267,7 +304,11 @@ READERS = {
     "pyarrow": Reader(pyarrow),
     "pyarrow-buffered": Reader(pyarrow_buffered),
     "opendal": Reader(opendal),
-    "obstore": Reader(obstore, downloads_all=True, operations={"read_async": obstore_async}),
+    "obstore": Reader(
+        obstore,
+        downloads_all=True,
+        operations={"read_async": obstore_async, "list": obstore_list, "zarr_store": obstore_zarr},
+    ),
     "aws-crt": Reader(aws_crt, seeks=False),
     "msc": Reader(msc, downloads_all=True),
 }

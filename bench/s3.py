@@ -17,7 +17,7 @@ from xml.sax.saxutils import escape
 
 from bench import BUCKET, MIB
 from bench.bodies import Digest
-from bench.bucket import Bucket
+from bench.bucket import Bucket, version_of
 
 NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 MOST_KEYS = 1000  # in a page of a listing, or a bulk delete
@@ -74,7 +74,7 @@ def get_object(bucket: Bucket, request: Request) -> Response:
     if not path.is_file():
         return error(404, "NoSuchKey")
     info = path.stat()
-    version = f"{info.st_ino:016x}{info.st_mtime_ns:016x}"
+    version = version_of(info)
     if request.headers.get("if-match", "*").strip('"') not in ("*", version):
         return error(412, "PreconditionFailed")
     headers = {

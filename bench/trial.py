@@ -59,7 +59,7 @@ def stock(data: datasets.Dataset | datasets.Tree) -> Bucket:
     if isinstance(data, datasets.Tree):
         return Bucket(datasets.ROOT / BUCKET, [*data.inside(), *data.neighbours(), *REHEARSAL.inside()])
     data.ensure()
-    return Bucket(datasets.ROOT / BUCKET, [])
+    return Bucket(datasets.ROOT / BUCKET, [], filter(Path.is_file, data.path.rglob("*")))
 
 
 def environment(url: str, scratch: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from bench import GIB, KIB, MIB, datasets, operations, patterns
+from bench import GIB, KIB, MIB, datasets, many_files, operations, patterns
 from bench.bucket import Bucket
 from bench.datasets import Dataset, Tree
 from bench.readers import Reader
@@ -39,6 +39,7 @@ def catalogue(scale: int) -> dict[str, Workload]:
     stream = blob if scale == 1 else Dataset(datasets.sparse_stream, (scale * 512 * MIB,))
     table = Dataset(datasets.parquet_table, (16, 100_000, 100_000))
     photos = Dataset(datasets.zip_archive, (2000,))
+    folder, cube = Dataset(datasets.photos, (scale * 300,)), Dataset(datasets.zarr_cube, (128,))
     return {
         "stream": Workload(
             f"{scale * 512:,} MiB from start to end, 1 MiB a read",
@@ -99,6 +100,42 @@ def catalogue(scale: int) -> dict[str, Workload]:
             Dataset(datasets.files, (scale * 600, 64 * KIB, 64 * KIB)),
             ("aws-crt", "s3fs-whole"),
             only_read=True,
+        ),
+        "file_loop": Workload(
+            f"A plain loop over a listing of {scale * 300:,} photos",
+            many_files.file_loop,
+            folder,
+            ("obstore",),
+            needs="list",
+        ),
+        "numbered": Workload(
+            f"{scale * 48} shards of 4 MiB, opened in turn by their numbers",
+            many_files.numbered,
+            Dataset(datasets.files, (scale * 48, 4 * MIB, 4 * MIB)),
+            ("smart_open", "aws-crt"),
+            only_read=True,
+        ),
+        "second_epoch": Workload(
+            f"A new process reads {scale * 300:,} photos, shuffled, that are all in the disk cache",
+            many_files.second_epoch,
+            folder,
+            ("msc",),
+            only_read=True,
+            disk_cache=True,
+        ),
+        "zarr_all": Workload(
+            "A Zarr array of 256 MiB, in 512 chunks",
+            partial(many_files.zarr_selection, selection=...),
+            cube,
+            ("obstore", "s3fs"),
+            needs="zarr_store",
+        ),
+        "zarr_series": Workload(
+            "One point through its 128 time steps, a chunk for each",
+            partial(many_files.zarr_selection, selection=(slice(None), 300, 700)),
+            cube,
+            ("obstore", "s3fs"),
+            needs="zarr_store",
         ),
         "gather": Workload(
             f"asyncio reads {scale * 2000:,} files of 8 KiB in no order, 64 at a time",

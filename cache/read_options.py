@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 Purpose = Literal["read", "bulk", "prefetch"]
-"""In the last two the caller fetches many files at once, so none is guessed. A prefetch's bytes are meant to stay."""
+"""In the last two the caller knows its files, so none is guessed. A prefetch's bytes are meant to stay."""
 
 
 class ReadOptions(NamedTuple):

@@ -1,4 +1,4 @@
-"""Reads a file twice through warmfs, cold and then warm, and prints what each read cost."""
+"""Reads a file, and then a folder of files, twice through warmfs, cold and then warm, and prints what that cost."""
 
 import argparse
 import contextlib
@@ -15,8 +15,10 @@ from typing import TypeVar
 import warmfs
 
 T = TypeVar("T")
+Put = Callable[[str, bytes], object]
 
 ROWS = 1_000_000
+PHOTOS = 200
 BUCKET, KEY = "demo", "trips.parquet"
 
 
@@ -56,8 +58,33 @@ def embedded_s3() -> Iterator[str]:
         server.stop()
 
 
-def read_generated_parquet() -> None:
+def read_generated_data() -> None:
     import botocore.session
+
+    with embedded_s3() as url, warmfs.Client({"s3": {"endpoint_url": url}}) as client:
+        s3 = botocore.session.Session().create_client("s3", endpoint_url=url)
+        s3.create_bucket(Bucket=BUCKET)
+        for show in read_parquet, read_photos:
+            show(client, lambda key, data: s3.put_object(Bucket=BUCKET, Key=key, Body=data))
+
+
+def read_photos(client: warmfs.Client, put: Put) -> None:
+    chance = random.Random(0)
+    photos = {f"photos/{chance.randbytes(8).hex()}.jpg": chance.randbytes(20_000) for _ in range(PHOTOS)}
+    for key, data in photos.items():
+        put(key, data)
+    pattern = f"s3://{BUCKET}/photos/*.jpg"
+    print(f"\n{pattern}: {PHOTOS} files, read one after another by a plain loop")
+    before = client.metrics()
+    for result in cold_and_warm(client, lambda: [client.read(uri) for uri in client.glob(pattern)]):
+        if result != [photos[key] for key in sorted(photos)]:
+            sys.exit("demo: a file that was read differs from the one written")
+    cost = client.metrics() - before
+    share = cost.value("fetched_bytes_total", reason="guess") / cost.value("fetched_bytes_total")
+    print(f"The files equal those written, and {share:.0%} of their bytes were requested before the loop asked.")
+
+
+def read_parquet(client: warmfs.Client, put: Put) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -66,19 +93,15 @@ def read_generated_parquet() -> None:
     parquet = io.BytesIO()
     pq.write_table(table, parquet, row_group_size=ROWS // 10)
     uri = f"s3://{BUCKET}/{KEY}"
+    put(KEY, parquet.getvalue())
+    print(f"{uri}: {ROWS:,} rows in {parquet.getbuffer().nbytes:,} bytes, on an embedded S3 server")
 
-    with embedded_s3() as url, warmfs.Client({"s3": {"endpoint_url": url}}) as client:
-        s3 = botocore.session.Session().create_client("s3", endpoint_url=url)
-        s3.create_bucket(Bucket=BUCKET)
-        s3.put_object(Bucket=BUCKET, Key=KEY, Body=parquet.getvalue())
-        print(f"{uri}: {ROWS:,} rows in {parquet.getbuffer().nbytes:,} bytes, on an embedded S3 server")
+    def read() -> pa.Table:
+        with client.open(uri) as file:
+            return pq.ParquetFile(file).read()
 
-        def read() -> pa.Table:
-            with client.open(uri) as file:
-                return pq.ParquetFile(file).read()
-
-        if not all(result.equals(table) for result in cold_and_warm(client, read)):
-            sys.exit("demo: a table that was read differs from the one written")
+    if not all(result.equals(table) for result in cold_and_warm(client, read)):
+        sys.exit("demo: a table that was read differs from the one written")
     print("Both tables equal the one written.")
 
 
@@ -101,11 +124,11 @@ def read_uri(uri: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./scripts/demo", description=__doc__)
-    parser.add_argument("uri", nargs="?", help="the file to read (default: a Parquet file on an embedded S3 server)")
+    parser.add_argument("uri", nargs="?", help="the file to read (default: data on an embedded S3 server)")
     uri = parser.parse_args().uri
     try:
         if uri is None:
-            read_generated_parquet()
+            read_generated_data()
         else:
             read_uri(uri)
     except warmfs.Error as error:

@@ -1,12 +1,14 @@
 """Conformance tests of listing, and of making and removing things. They hold with real folders and without."""
 
+import contextlib
 import errno
 import itertools
 
 import pytest
 
 from warmfs._conformance.subject import ODD_NAMES, Subject, if_offered
-from warmfs.core.errors import AlreadyExistsError, IsDirectoryError, NotDirectoryError, NotFoundError
+from warmfs.core.abilities import Ability
+from warmfs.core.errors import AlreadyExistsError, IsDirectoryError, NotDirectoryError, NotFoundError, UnsupportedError
 
 # In key order, "d/e-f" and "d/e0" lie on either side of what is in "d/e", and "d2" shares a prefix with "d".
 _TREE = ("d/a", "d/e-f", "d/e/b", "d/e/g/c", "d/e0", "d2/a")
@@ -42,6 +44,28 @@ class ListingTests:
             names = [name for name, _ in subject.plugin.scantree(subject.path("d"))]
         assert sorted(name for name in names if name and not name.endswith("/")) == ["a", "e-f", "e/b", "e/g/c", "e0"]
         assert [inside for inside, _ in itertools.groupby(name.startswith("e/") for name in names)].count(True) == 1
+
+    def test_a_listing_that_is_to_answer_stats_agrees_with_them(self, subject: Subject) -> None:
+        subject.need(Ability.STAT_BY_LISTING)
+        _plant_tree(subject)
+        plugin, folder = subject.plugin, subject.path("d")
+        listed = list(plugin.scandir(folder))
+        with contextlib.suppress(UnsupportedError):
+            listed += list(plugin.scantree(folder))
+        for name, info in listed:
+            if name and not name.endswith("/") and not info.is_dir:
+                right = subject.stat(f"d/{name}")
+                assert (info.size, int(info.mtime or 0)) == (right.size, int(right.mtime or 0))
+                assert info.version in (right.version, None)
+
+    def test_a_flat_listing_in_parts_gives_only_each_part(self, subject: Subject) -> None:
+        subject.need(Ability.PREFIX_LISTING)
+        _plant_tree(subject)
+        parts = {"e": ["e-f", "e/b", "e/g/c", "e0"], "e/": ["e/b", "e/g/c"], "e/g": ["e/g/c"], "z": []}
+        for prefix, expected in parts.items():
+            with if_offered():
+                names = [name for name, _ in subject.plugin.scantree(subject.path("d"), prefix=prefix)]
+            assert [name for name in names if name and not name.endswith("/")] == expected
 
     def test_a_listing_is_never_stale(self, subject: Subject) -> None:
         subject.need_listing()

@@ -11,6 +11,7 @@ import pytest
 
 from warmfs._client import Client
 from warmfs._internals import ClientInternals
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import OutOfRangeError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 from warmfs.registry.plugin import FileSystem, Reply, _chunks_of
@@ -78,6 +79,10 @@ class Subject:
         with contextlib.suppress(UnsupportedError):
             found = self.client.listdir(self.root)
             assert found == sorted(names), f"the folder holds {found}, not {sorted(names)}"
+
+    def need(self, ability: Ability) -> None:
+        if not isinstance(declared := self.plugin.abilities, Ability) or ability not in declared:
+            pytest.skip(f"it does not declare {ability}")
 
     def need_listing(self) -> None:
         with if_offered(), contextlib.suppress(FileNotFoundError):

@@ -88,4 +88,4 @@ def _stream(runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress
                     progress(len(piece))
 
     runtime.engine.forget_stat(source.remote.stat_key)  # a copy is of the file as it is now
-    reading.read_in_order(runtime, source, write_all)
+    reading.read_in_order(runtime, source._replace(purpose="bulk"), write_all)
