@@ -1,5 +1,6 @@
 """S3's XML: pages of a listing, errors, and the documents of uploads and deletes."""
 
+import functools
 from collections.abc import Iterable
 from datetime import datetime
 from html import escape
@@ -12,6 +13,7 @@ from warmfs.fs_plugins._objectstore.objects import FOLDER, Page
 from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
+_decoded_folder = functools.lru_cache(maxsize=32)(unquote_plus)
 
 
 def error_fields(body: str) -> dict[str, str]:
@@ -43,12 +45,18 @@ def object_page(body: bytes) -> Page:
     for item in root.findall(f"{space}CommonPrefixes"):
         entries += [(prefix.text or "", FOLDER) for prefix in item.findall(f"{space}Prefix")]
     if encoded:
-        entries = [(unquote_plus(key) if "%" in key or "+" in key else key, info) for key, info in entries]
+        entries = [(_decoded(key) if "%" in key or "+" in key else key, info) for key, info in entries]
     token = root.findtext(f"{space}NextContinuationToken", "")
     truncated = root.findtext(f"{space}IsTruncated", "").strip().lower()
     if truncated == "true" and not token:
         raise DataLossError("the store cut its listing short and gave no token to go on with (it lacks ListObjectsV2)")
     return Page(entries, "" if truncated == "false" else token)
+
+
+def _decoded(key: str) -> str:
+    """Neighbouring keys share their folder, which is often the only part with an escape."""
+    folder, slash, name = key.rpartition("/")
+    return _decoded_folder(folder) + slash + (unquote_plus(name) if "%" in name or "+" in name else name)
 
 
 def bucket_page(body: bytes) -> Page:
