@@ -1,24 +1,25 @@
-"""The data loader in docs/caching.md, run as written."""
-
-import re
-import subprocess
-import sys
-from pathlib import Path
+"""The recipes of docs/training.md that need only warmfs, run as written."""
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/caching.md"
+from tests.docs.recipes import recipe
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_the_data_loader_downloads_each_shard_once_in_three_epochs(faulty, tmp_path, method):
-    example = re.search(r"## Data loaders.*?```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-    script = tmp_path / "train.py"
-    script.write_text(f"import multiprocessing\nmultiprocessing.set_start_method({method!r}, force=True)\n{example}")
-    shards = {f"shard-{number}": (b"%99d\n" % number) * 6000 for number in range(6)}
-    for name, data in shards.items():
-        faulty.put(name, data)
-    command = [sys.executable, script, tmp_path / "cache", *map(faulty.url, shards)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
-    assert output.splitlines() == [f"{epoch} 36000" for epoch in range(3)]
-    assert faulty.body_bytes == sum(map(len, shards.values()))
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_download_each_shard_once_in_three_epochs(workbench, method):
+    sizes = workbench.put({f"text/shard-{number}.txt": (b"%99d\n" % number) * 6000 for number in range(6)})
+    assert workbench.python(recipe("Worker processes"), method) == [f"{epoch} 36000" for epoch in range(3)]
+    assert workbench.bytes_by_key() == sizes
+
+
+def test_a_program_neither_fetches_nor_checks_prefetched_files(workbench):
+    files = {f"images/{number % 3}/{number}.npy": b"image %d" % number for number in range(12)}
+    sizes = workbench.put(files)
+    (workbench.folder / "train.py").write_text(
+        "import warmfs\nfor uri in warmfs.glob('s3://bucket/images/**/*.npy'):\n    print(warmfs.read(uri).decode())\n"
+    )
+    lines = workbench.run("bash", "-euc", recipe("Filling the cache first"))
+    assert lines == [files[key].decode() for key in sorted(files)]
+    assert workbench.bytes_by_key() == sizes
+    assert workbench.calls()["Get"] == len(files)
+    assert not [request for request in workbench.proxy.calls("Head") if request.path.endswith(".npy")]

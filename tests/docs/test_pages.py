@@ -1,22 +1,21 @@
 """Every `python` block of the manual, and every `sh` block that calls warmfs, run as written."""
 
 import io
-import os
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.docs import recipes
 from tests.docs.run_page import examples_of
-from tests.servers.s3 import Bucket
+from tests.docs.sandbox import run_in_sandbox
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples_of(page))]
+PAGES.remove(recipes.PAGE)  # its examples are separate programs, with tests of their own
 ARGUMENTS = {"caching.md": ["cache", "s3://bucket/events.parquet"]}
 # Stands for the reader's own program, in `warmfs run -- python NAME`.
 PROGRAM = """import fsspec
@@ -26,13 +25,11 @@ with fsspec.open("s3://bucket/events.parquet") as file:
 
 
 @pytest.fixture
-def bucket(moto_server):
-    bucket, events = Bucket(moto_server, "bucket"), io.BytesIO()
+def bucket(empty_bucket):
+    events = io.BytesIO()
     pq.write_table(pa.table({"id": range(100)}), events)
-    bucket.put("events.parquet", events.getvalue())
-    yield bucket
-    for key in bucket.keys():  # noqa: SIM118
-        bucket.delete(key)
+    empty_bucket.put("events.parquet", events.getvalue())
+    return empty_bucket
 
 
 @pytest.fixture
@@ -40,24 +37,9 @@ def run_page(bucket, tmp_path):
     def run(page):
         for name in ("job.py", "train.py"):
             (tmp_path / name).write_text(PROGRAM)
-        refused = tmp_path / "refused-hosts"
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")} | {
-            "AWS_ENDPOINT_URL": bucket.server.url,
-            "DOCS_PAGE": str(page),
-            "DOCS_REFUSED_HOSTS": str(refused),
-            "HOME": str(tmp_path),
-            # For clients written in C++ or Rust, which the Python hook cannot see.
-            **dict.fromkeys(("http_proxy", "https_proxy"), "http://127.0.0.1:1"),
-            "no_proxy": "127.0.0.1,localhost",
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
-            "PYTHONPATH": str(HERE / "site"),
-        }
         command = [sys.executable, HERE / "run_page.py", *ARGUMENTS.get(page.name, [])]
-        result = subprocess.run(
-            command, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=100
-        )
-        assert not refused.exists(), f"an example tried to reach {refused.read_text()}"
-        return result.returncode, result.stderr.decode(errors="replace")
+        result = run_in_sandbox(command, tmp_path, bucket.server.url, DOCS_PAGE=str(page))
+        return result.returncode, result.stderr
 
     return run
 

@@ -20,3 +20,9 @@ def keep_to_loopback(event, arguments):
 
 
 sys.addaudithook(keep_to_loopback)
+
+if os.environ.get("DOCS_NO_HEDGES"):  # a busy machine makes replies late, and their hedges would blur request counts
+    from warmfs.cache.fetch import hedging
+
+    assert hedging._MOST_HEDGES
+    hedging._MOST_HEDGES = 0
