@@ -3,8 +3,11 @@
 import math
 from typing import Literal, NamedTuple
 
-Purpose = Literal["read", "bulk", "prefetch"]
-"""In the last two the caller knows its files, so none is guessed. A prefetch's bytes are meant to stay."""
+Purpose = Literal["read", "bulk", "held", "prefetch"]
+"""In all but the first, the caller knows its files, so none is guessed.
+
+Bytes that are held may wait for their turn for half of `stat_max_age`. A prefetch's are meant to stay.
+"""
 
 
 class ReadOptions(NamedTuple):
@@ -16,4 +19,6 @@ class ReadOptions(NamedTuple):
 
     @property
     def max_age(self) -> float:
-        return math.inf if self.immutable else self.stat_max_age
+        if self.immutable:
+            return math.inf
+        return self.stat_max_age / 2 if self.purpose == "held" else self.stat_max_age

@@ -16,6 +16,7 @@ class Stat(NamedTuple):
     asked_at: float
     max_age: float
     readable_at: float | None  # when these credentials were last known to read it; a listing does not show that
+    reader: int | None = None  # a hash of the identity that they turned out to have
 
     def is_fresh(self, max_age: float, now: float, *, to_read: bool) -> bool:
         since = self.readable_at if to_read else self.asked_at
@@ -46,11 +47,17 @@ class StatCache:
         self._entries.move_to_end(key)
         return entry
 
+    def peek(self, key: StatKey) -> Stat | None:
+        """Whoever asked. It changes nothing, so any thread may call it."""
+        return self._entries.get(key)
+
     def put(self, key: StatKey, new: Stat) -> None:
         if old := self._entries.get(key):
             if old.credentials == new.credentials and is_same_version(old.info, new.info):
                 times = [each.readable_at for each in (old, new) if each.readable_at is not None]
-                new = max(new, old, key=lambda each: each.asked_at)._replace(readable_at=max(times, default=None))
+                reader = new.reader if new.readable_at == max(times, default=None) else old.reader
+                new = max(new, old, key=lambda each: each.asked_at)
+                new = new._replace(readable_at=max(times, default=None), reader=reader)
             elif old.asked_at > new.asked_at:
                 return  # a later question was answered first
             self.delete(key)

@@ -8,6 +8,7 @@ from warmfs._aio import reads
 from warmfs._locator import Locator
 from warmfs._ops import reading
 from warmfs._ops.read_many import Fetched, Window, each_uri
+from warmfs.core.errors import Error
 from warmfs.core.uri import UriLike
 
 Uris = UriLike | Iterable[UriLike] | AsyncIterable[UriLike]
@@ -18,10 +19,13 @@ async def read_many(find_locator: Callable[[], Awaitable[Locator]], uris: Uris) 
     runtime, window = locator.runtime, Window(locator.runtime)
 
     async def fetch(uri: UriLike, read: reading.Read[bytes | None]) -> Fetched:
-        file = (await reads.locate(locator, uri))._replace(purpose="bulk")
+        file = (await reads.locate(locator, uri))._replace(purpose="held")
         if not file.remote.handle.kind.cacheable:
             return Fetched(file)
-        return Fetched(file, window.now(), await reads.read_once(runtime, file, read))
+        try:
+            return Fetched(file, window.now(), await reads.read_once(runtime, file, read))
+        except Error as error:
+            return window.failed(file, error)
 
     remaining: AsyncIterator[UriLike] | None = _each(uris)
     tasks: deque[asyncio.Task[Fetched]] = deque()

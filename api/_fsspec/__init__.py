@@ -12,15 +12,13 @@ from fsspec.core import get_compression
 from fsspec.utils import isfilelike
 
 from warmfs._fsspec.batching import (
+    RangeGroups,
     batch,
-    checked_ranges,
     current_batch,
-    in_order_of,
     kept_results,
     outcomes,
     raise_first,
     run_or_queue,
-    slices_by_path,
 )
 from warmfs._fsspec.coroutines import CoroutineFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
@@ -89,9 +87,10 @@ class WarmFileSystem(CoroutineFileSystem):
     def cat_ranges(
         self, paths: list[str], starts: Any, ends: Any, max_gap: object = None, on_error: str = "return", **kwargs: Any
     ) -> list[Any]:
-        slices = slices_by_path(ranges := checked_ranges(paths, starts, ends))
-        found = outcomes(lambda path: self._internals.read_slices(self._uri(path), slices[path]), slices)
-        results = in_order_of(ranges, zip(slices, found, strict=True))
+        ranges = RangeGroups(paths, starts, ends)
+        results = ranges.in_order(
+            outcomes(lambda each: self._internals.read_slices(self._uri(each[0]), each[1]), ranges.groups)
+        )
         return results if on_error == "return" else raise_first(results)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:

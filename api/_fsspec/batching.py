@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.tree import MISSING
@@ -67,24 +67,30 @@ def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     return map_in_parallel(outcome, items, _CALLS_AT_ONCE) if len(items) > 1 else [*map(outcome, items)]
 
 
-def checked_ranges(paths: list[str], starts: Any, ends: Any) -> list[tuple[str, Any, Any]]:
+def _checked_ranges(paths: list[str], starts: Any, ends: Any) -> list[tuple[str, Any, Any]]:
     starts, ends = (each if isinstance(each, list | tuple) else [each] * len(paths) for each in (starts, ends))
     if not isinstance(paths, list | tuple) or not len(paths) == len(starts) == len(ends):
         raise InvalidArgumentError("paths must be a list, with as many starts and ends")
     return list(zip(paths, starts, ends, strict=True))
 
 
-def slices_by_path(ranges: list[tuple[str, Any, Any]]) -> dict[str, list[tuple[int, int | None]]]:
-    slices: dict[str, list[tuple[int, int | None]]] = {}
-    for path, start, end in ranges:
-        slices.setdefault(path, []).append((start or 0, end))
-    return slices
+class RangeGroups:
+    """The ranges of `cat_ranges`, by path. One that is not of whole numbers stands alone, so as to fail alone."""
 
+    def __init__(self, paths: list[str], starts: Any, ends: Any) -> None:
+        self._keys: list[tuple[str, int]] = []
+        self._slices: dict[tuple[str, int], list[tuple[int, int | None]]] = {}
+        for number, (path, start, end) in enumerate(_checked_ranges(paths, starts, ends), 1):
+            is_sound = all(each is None or isinstance(each, SupportsIndex) for each in (start, end))
+            self._keys.append(key := (path, 0 if is_sound else number))
+            self._slices.setdefault(key, []).append((start or 0, end))
+        self.groups = [(path, slices) for (path, _), slices in self._slices.items()]
 
-def in_order_of(ranges: list[tuple[str, Any, Any]], by_path: Iterable[tuple[str, Any]]) -> list[Any]:
-    """Each range's bytes or exception, from each path's list of bytes or exception."""
-    results = {path: itertools.repeat(each) if isinstance(each, Exception) else iter(each) for path, each in by_path}
-    return [next(results[path]) for path, _, _ in ranges]
+    def in_order(self, outcomes: list[Any]) -> list[Any]:
+        """Each range's bytes or exception, from each group's list of bytes or exception."""
+        pieces = (itertools.repeat(each) if isinstance(each, Exception) else iter(each) for each in outcomes)
+        by_key = dict(zip(self._slices, pieces, strict=True))
+        return [next(by_key[key]) for key in self._keys]
 
 
 def raise_first(results: list[Any]) -> list[Any]:

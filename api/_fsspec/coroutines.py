@@ -12,7 +12,7 @@ from fsspec.asyn import AbstractAsyncStreamedFile, AsyncFileSystem, get_loop
 from warmfs._aio.client import AsyncInternals
 from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import in_thread, iterate_in_thread
-from warmfs._fsspec.batching import checked_ranges, in_order_of, kept_results, raise_first, slices_by_path
+from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
 from warmfs._fsspec.listing import Info, ListingFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
 from warmfs.core.errors import InvalidArgumentError
@@ -92,9 +92,9 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         **kwargs: Any,
     ) -> list[Any]:
         refuse_versions(kwargs)
-        slices = slices_by_path(ranges := checked_ranges(paths, starts, ends))
-        found = await _outcomes(lambda path: self._aio.read_slices(self._uri(path), slices[path]), slices)
-        results = in_order_of(ranges, zip(slices, found, strict=True))
+        ranges = RangeGroups(paths, starts, ends)
+        found = await _outcomes(lambda each: self._aio.read_slices(self._uri(each[0]), each[1]), ranges.groups)
+        results = ranges.in_order(found)
         return results if on_error == "return" else raise_first(results)
 
     async def _info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from warmfs.core.process import signals
+from warmfs.core.process import forking, signals
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Event
 from warmfs.core.sync.locks import StalledError
@@ -36,14 +36,14 @@ def map_in_parallel(action: Callable[[T], R], items: Iterable[T], width: int, *,
 def in_order(calls: Iterable[Callable[[], R]], width: Callable[[], int]) -> Iterator[R]:
     """Each call's result, while up to `width()` calls run ahead. The first ones start now, and must be repeatable.
 
-    An error, of a call or of `calls` itself, is raised in its turn.
+    An error, of a call or of `calls` itself, is raised in its turn. A forked child makes its parent's calls again.
     """
-    remaining, running, failures = iter(calls), deque[tuple[Background[R], Callable[[], R]]](), list[Exception]()
+    remaining, running, failures = iter(calls), deque[tuple[Background[R], Callable[[], R], int]](), list[Exception]()
 
     def start_more() -> None:
         try:
             while len(running) < width() and (call := next(remaining, None)):
-                running.append((work := Background(call), call))
+                running.append((work := Background(call), call, forking.generation))
                 pool.try_submit(work.run)
         except Exception as error:
             if signals.raised_by_handler(error):
@@ -53,8 +53,10 @@ def in_order(calls: Iterable[Callable[[], R]], width: Callable[[], int]) -> Iter
     def results() -> Iterator[R]:
         try:
             while running:
-                work, call = running.popleft()
+                work, call, generation = running.popleft()
                 try:
+                    if generation != forking.generation:
+                        work = Background(call)
                     work.run()  # unless a thread has begun it
                     work.wait()
                 except StalledError:
@@ -64,7 +66,7 @@ def in_order(calls: Iterable[Callable[[], R]], width: Callable[[], int]) -> Iter
                 if not failures:
                     start_more()
         finally:
-            for work, _ in running:
+            for work, _, _ in running:
                 work.cancel()
         if failures:
             raise failures[0]

@@ -13,7 +13,7 @@ from warmfs._ops.tree import MISSING, Folder, scan
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.task import CancelToken
 from warmfs.core.abilities import Ability
-from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, UnsupportedError
+from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.uri import UriLike
 
@@ -31,18 +31,20 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
             version_pin.read_once(runtime, file, 0, 1, FileReader.size)
 
     def load_if_file(uri: UriLike) -> None:
+        text, remote = str(uri), locate(uri).remote
+        may_be_glob = globbing.WILDCARD.search(text)
         try:
-            if (
-                str(uri).endswith("/")
-                and Ability.STAT_BY_LISTING in locate(uri).remote.abilities
-                and not globbing.WILDCARD.search(str(uri))
-            ):
+            if text.endswith("/") and Ability.STAT_BY_LISTING in remote.abilities and not may_be_glob:
                 raise IsDirectoryError("it is a folder")  # as such a store would say after two requests
             load(uri)
-        except (IsDirectoryError, InvalidArgumentError, *MISSING) as error:
-            if not isinstance(error, IsDirectoryError) and not globbing.WILDCARD.search(str(uri)):
+        except (IsDirectoryError, InvalidArgumentError, PermissionDeniedError, *MISSING) as error:
+            # A policy that allows only `d/*` refuses the name `d`.
+            if isinstance(error, PermissionDeniedError) and not may_be_glob and remote.stat().is_dir:
+                others.append((uri, IsDirectoryError("it is a folder")))
+            elif isinstance(error, IsDirectoryError) or may_be_glob:
+                others.append((uri, error))
+            else:
                 raise
-            others.append((uri, error))
 
     def load_listed(uri: str) -> None:
         with contextlib.suppress(*MISSING):  # it was removed since

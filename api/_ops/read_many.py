@@ -12,6 +12,7 @@ from warmfs._ops.parallel import in_order
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.task import ReadSteps
+from warmfs.core.errors import Error, UnavailableError
 from warmfs.core.process.collector import StalledError
 from warmfs.core.uri import UriLike
 
@@ -19,6 +20,7 @@ _FIRST_WIDTH = 16
 _MOST_FILES = 64
 _MOST_HELD = 64 * 2**20
 _LEAST_HELD = 4 * 2**20
+_SHORT_WAIT = 1.0  # seconds for which an outage is held, or bytes when `stat_max_age` is 0
 
 
 def each_uri(uris: UriLike | Iterable[UriLike]) -> Iterable[UriLike]:
@@ -31,6 +33,7 @@ class Fetched(NamedTuple):
     file: ResolvedUri
     began: float = 0
     data: bytes | None = None  # None if it is to be read in its turn
+    outage: tuple[float, UnavailableError] | None = None  # and when it was raised
 
 
 class Window:
@@ -56,12 +59,18 @@ class Window:
 
         return reading.Read(0, share, steps)
 
+    def failed(self, file: ResolvedUri, error: Error) -> Fetched:
+        """Any error but an outage may no longer be true by its turn, and is quick to ask for again."""
+        return Fetched(file, outage=(self.now(), error) if isinstance(error, UnavailableError) else None)
+
     def current(self, fetched: Fetched) -> bytes | None:
         """The bytes, unless they waited for their turn until they were stale, or the file was written meanwhile."""
+        if fetched.outage and self.now() - fetched.outage[0] < _SHORT_WAIT:
+            raise fetched.outage[1]
         if fetched.data is None:
             return None
         engine, max_age = self._engine, fetched.file.read_options.max_age
-        is_stale = 0 < max_age < self.now() - fetched.began
+        is_stale = self.now() - fetched.began > (max_age or _SHORT_WAIT)
         self._most = max(self._most // 2, 2) if is_stale else min(self._most + 1, _MOST_FILES)
         try:
             was_written = engine.mutex.run(
@@ -76,10 +85,12 @@ def read_many(locate: Locator, uris: UriLike | Iterable[UriLike]) -> Iterator[by
     runtime, window = locate.runtime, Window(locate.runtime)
 
     def fetch(uri: UriLike, read: reading.Read[bytes | None]) -> Fetched:
-        file = locate(uri)._replace(purpose="bulk")
-        return (
-            Fetched(file, window.now(), read.run(runtime, file)) if file.remote.handle.kind.cacheable else Fetched(file)
-        )
+        if not (file := locate(uri)._replace(purpose="held")).remote.handle.kind.cacheable:
+            return Fetched(file)
+        try:
+            return Fetched(file, window.now(), read.run(runtime, file))
+        except Error as error:
+            return window.failed(file, error)
 
     for fetched in in_order(
         (functools.partial(fetch, uri, window.read_ahead()) for uri in each_uri(uris)), window.width

@@ -95,7 +95,8 @@ class Cap:
         except StalledError:
             pass
         except OSError as error:
-            self._ledger.folder.report(error)
+            if error.errno != errno.EBADF:  # the client was closed meanwhile
+                self._ledger.folder.report(error)
         finally:
             self._is_evicting_ahead = False
 

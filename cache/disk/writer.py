@@ -135,7 +135,8 @@ class Writer:
         except StalledError:
             pass  # skipped, through no fault of the disk's
         except Exception as error:
-            self._report(error)
+            if not write.cancelled:  # as by `close`, which takes the lock file from under it
+                self._report(error)
         finally:
             self._mutex.post(self._finish, write)
 

@@ -25,12 +25,12 @@ _MOST_FOLDERS = 4096
 
 
 def credentials_of(source: Source) -> object:
-    """The store is part of them, since a forked child's variables may lead the same options to another."""
-    return source.credentials, source.key.store
+    """A forked child looks for credentials anew, and the same options may lead it to others."""
+    return source.credentials, forking.generation
 
 
 class Checks:
-    """The engine's lock guards it. Stat results survive a fork.
+    """The engine's lock guards it. A forked child relies on its parent's checks if it has the same identity.
 
     A listing shows a file's version, but not the right to read it. So it lets an open through only if the same
     credentials read or checked that file within `permission_max_age`, and any file of its folder within `max_age`.
@@ -65,14 +65,26 @@ class Checks:
         stat = self._stats.get(key, credentials)
         return stat.info if stat and stat.is_fresh(max_age, self._now(), to_read=to_read) else None
 
-    def answered(self, source: Source, options: ReadOptions, check: Check) -> None:
+    def answered(self, source: Source, options: ReadOptions, check: Check, identity: str | None) -> None:
         """Takes a lookup's result, wherever it came from."""
-        stat = Stat(check.info, credentials_of(source), check.asked_at, options.max_age, check.asked_at)
+        reader = None if identity is None else hash((source.key.store, identity))
+        stat = Stat(check.info, credentials_of(source), check.asked_at, options.max_age, check.asked_at, reader)
         self._stats.put(source.stat_key, stat)
         self._charge()
 
+    def may_inherit(self, key: StatKey) -> bool:
+        """It needs no lock."""
+        return bool(forking.generation and (stat := self._stats.peek(key)) and stat.reader)
+
+    def inherited(self, source: Source, options: ReadOptions, identity: str) -> Check | None:
+        stat = self._stats.peek(source.stat_key)
+        if stat and stat.reader == hash((source.key.store, identity)) and stat.readable_at is not None:
+            is_fresh = stat.is_fresh(options.max_age, self._now(), to_read=True)
+            return Check(stat.info, stat.readable_at) if is_fresh else None
+        return None
+
     def checked(self, source: Source, check: Check, identity: str | None) -> None:
-        """Takes a result that the store itself gave."""
+        """Takes a result that the store itself gave. With `identity`, the lower tier shares it."""
         if check.info.is_dir or check.info.version is None:
             return
         if Ability.STAT_BY_LISTING in source.abilities:
@@ -87,7 +99,8 @@ class Checks:
 
     def failed(self, source: Source, error: BaseException) -> None:
         if isinstance(error, NotFoundError):
-            self._stats.delete(source.stat_key)
+            if self._stats.peek(source.stat_key) or self._table.latest(source.key):
+                self.forget(source.stat_key)
         elif isinstance(error, PermissionDeniedError):
             self.invalidations.add(source.stat_key, self._now())
             self._folder(source).checked_at = -math.inf

@@ -58,7 +58,7 @@ class FolderListing(Task):
         on_entry: Callable[[str, FileInfo, float], object],
         on_end: Callable[[float, int | None], object],
     ) -> None:
-        super().__init__(source.key.host, CancelToken(), is_guess=True)
+        super().__init__(source.key.host, CancelToken(), is_guess=False)  # or it would wait behind those checks
         self._source, self._now, self._most_pages, self._seconds = source, now, most_pages, seconds
         self._on_entry, self._on_end = on_entry, on_end
         self._began = now()

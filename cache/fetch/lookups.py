@@ -128,9 +128,9 @@ class Lookups:
             self._checks.failed(source, lookup.error)
         elif lookup.value and lookup.asked_at is not None and not lookup.invalidated:
             check = Check(lookup.value, lookup.asked_at)
-            self._checks.answered(source, lookup.options, check)
+            self._checks.answered(source, lookup.options, check, lookup.identity)
             if lookup.is_check:
-                self._checks.checked(source, check, lookup.identity)
+                self._checks.checked(source, check, lookup.identity if lookup.is_for_tier else None)
 
     def _invalidate(self, key: StatKey) -> None:
         for lookup in self._under_way.get(key, ()):

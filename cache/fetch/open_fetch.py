@@ -31,6 +31,7 @@ class Lookup(TaskResult[FileInfo]):
         "identity",
         "invalidated",
         "is_check",
+        "is_for_tier",
         "on_answer",
         "options",
         "plan",
@@ -43,7 +44,8 @@ class Lookup(TaskResult[FileInfo]):
         self.context = contextvars.copy_context()  # a plugin's `stat` sees its caller's context variables
         self.asked_at: float | None = None  # when its fetch began to run, or the time of the check that it relies on
         self.is_check = True  # the store itself was asked about this file
-        self.identity: str | None = None  # under which the lower tier is to share the check
+        self.identity: str | None = None  # of who asked, for other processes
+        self.is_for_tier = False  # the lower tier is to share the check
         self.file: CachedFile | None = None  # that the first bytes go to
         self.invalidated = False  # the file was forgotten meanwhile, so nothing of this answer may be kept
         self.on_answer: Callable[[Lookup], None] | None = None  # called under the lock, however it ends
@@ -132,6 +134,11 @@ class OpenFetch(RangeFetch):
         """What lets this lookup go without a request: the option `immutable`, another process's check or a listing."""
         key, tier, lookup, checks = self.key, self.table.tier, self.lookup, self.services.checks
         shared = None
+        may_inherit = lookup.options.max_age and checks.may_inherit(self.source.stat_key)
+        identity = self.source.identity() if may_inherit else None
+        if identity and (inherited := self.table.mutex.run(checks.inherited, self.source, lookup.options, identity)):
+            lookup.identity = identity
+            return inherited
         if tier is not NO_TIER and lookup.options.max_age:
             self.in_tier_since = self.services.now()
             trusted = tier.known_info(key) if lookup.options.immutable else None
@@ -151,9 +158,9 @@ class OpenFetch(RangeFetch):
     def _learn_identity(self, info: FileInfo) -> None:
         """Call it once the store has answered. A stat alone leaves no record of a file that has none."""
         tier, lookup = self.table.tier, self.lookup
-        is_storable = tier is not NO_TIER and info.version is not None and info.size is not None and not info.is_dir
-        if is_storable and lookup.options.max_age and (lookup.plan or tier.known_info(self.key)):
+        if lookup.options.max_age and info.version is not None and info.size is not None and not info.is_dir:
             lookup.identity = self.source.identity()
+            lookup.is_for_tier = tier is not NO_TIER and bool(lookup.plan or tier.known_info(self.key))
 
     def _answer(self, info: FileInfo) -> None:
         if not (lookup := self.lookup).done:
@@ -180,10 +187,10 @@ class OpenFetch(RangeFetch):
     def _request_first_bytes(self, plan: FirstRequest) -> TaskSteps[None]:
         size = plan.block_size
         body = yield from self._connect(-plan.tail or plan.offset, plan.end - plan.offset, None)
+        self._learn_identity(body.info)
         if plan.is_awaited and self._is_small_file(body, size):
             yield from self._receive_small_file(body, size)
             return
-        self._learn_identity(body.info)
         self._first_guess = min(self._first_guess, plan.first_guess)
         was_duplicate = self.is_duplicate
         if not self.table.mutex.run(self._publish, body, size):

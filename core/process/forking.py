@@ -26,6 +26,7 @@ _watched: dict[int, weakref.ref[ForkAware]] = {}
 _delaying: dict[object, int] = {}  # each action that forks wait for, and its thread
 _forking: dict[object, int] = {}
 _inherited: list[object] = []
+generation = 0  # how many forks lie between this process and the one that imported warmfs
 
 
 def watch(subject: ForkAware) -> None:
@@ -66,6 +67,8 @@ def _before_fork() -> None:
 
 
 def _renew_all() -> None:
+    global generation
+    generation += 1
     # Without any proxy variable urllib, which the SDKs use, asks macOS for its settings, and that crashes a child.
     if sys.platform == "darwin" and not any(
         name.lower().endswith("_proxy") and os.environ[name] for name in os.environ

@@ -206,6 +206,9 @@ class BucketStore(Primitives):
             raise NotDirectoryError("it is a file")
 
     def _entries(self, folder: Location, hint: str, limit: int, *, flat: bool) -> Iterator[Entry]:
+        if hint.rpartition("/")[2] in (".", ".."):  # MinIO refuses a prefix that ends so
+            entries = self._entries(folder, hint.rstrip("."), limit, flat=flat)
+            return (entry for entry in entries if entry[0].startswith(folder.key + hint))
         prefix = folder.with_key(folder.key + hint)
         return all_entries(
             folder.key, lambda token: self.retry(lambda: self.list_page(prefix, token, limit, flat=flat))

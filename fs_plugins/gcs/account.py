@@ -104,7 +104,8 @@ class Account:
         """Each process has a token of its own, so this is whom the token was granted to, where that is known."""
         grant = self.grant(timeout)
         names = [getattr(self._credentials, name, None) for name in ("service_account_email", "refresh_token")]
-        return names if any(names) and "default" not in names else dict(grant.headers)
+        limits = [getattr(self._credentials, name, None) for name in ("_subject", "scopes", "_target_scopes")]
+        return (names, limits) if any(names) and "default" not in names else dict(grant.headers)
 
     def instead_of(self, refused: Grant, timeout: float) -> Grant | None:
         """A newer grant than one that the store refused, if these credentials can be refreshed."""

@@ -53,6 +53,17 @@ def test_adjacent_ranges_are_read_together(moto_bucket, default_client, fs):
     assert (len(pieces), b"".join(pieces), requests(default_client)) == (64, data, 1)
 
 
+def test_a_bad_range_fails_alone(moto_bucket, fs):
+    good, bad = fs.cat_ranges([moto_bucket.put("f", b"abc")] * 2, [1, 0.5], [2, 2])
+    assert good == b"b"
+    assert isinstance(bad, Exception)
+
+
+def test_folders_whose_names_start_with_dots_are_globbed(minio_bucket, make_client):
+    uris = fill(minio_bucket, [f"d/{name}/x" for name in ("..a", "..b", "..c")])
+    assert make_client(minio_bucket.scopes).glob(minio_bucket.uri("d/*/x")) == uris
+
+
 def epoch(client, uris, results):
     before = requests(client)
     results.put(([client.read(uri) for uri in uris], requests(client) - before))

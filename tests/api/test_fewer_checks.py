@@ -1,11 +1,13 @@
 """Listings and other processes' checks in place of requests, with freshness and permission intact."""
 
 import functools
+import os
 import random
 
 import pytest
 
 import warmfs
+from tests.cache.disks import run
 
 HOUR = 3600
 
@@ -215,3 +217,40 @@ def test_what_immutable_trusts_is_no_check_for_other_readers(fake_bucket, on_dis
     with (client := on_disk()).open(uris[0], immutable=True) as file:
         assert file.read() != b"new"
     assert client.read(uris[0]) == b"new"
+
+
+@pytest.mark.parametrize(("user", "status"), [("owner", 0), ("guest", 1)])
+def test_a_forked_child_relies_on_its_parents_check_only_with_the_same_identity(
+    fake_bucket, make_client, uris, user, status
+):
+    def read_as_user():
+        fake_bucket.user, fake_bucket.refused = user, {("guest", "*")}
+        try:
+            client.read(uris[0])
+        except PermissionError:
+            os._exit(1)
+        os._exit(2 if fake_bucket.counts() else 0)
+
+    client = fake_bucket.client(make_client, stat_max_age="1d")
+    client.read(uris[0])
+    fake_bucket.counts()
+    assert run(read_as_user) == status
+
+
+def test_a_file_that_was_found_missing_is_not_brought_back_by_an_earlier_check(fake_bucket, on_disk, uris):
+    (client := on_disk()).read(uris[0])
+    del fake_bucket.files["b/d/000"]
+    client.configure(stat_max_age=0)
+    assert not client.exists(uris[0])
+    client.configure(stat_max_age="1d")
+    with pytest.raises(FileNotFoundError):
+        client.read(uris[0])
+
+
+def test_the_listing_does_not_wait_behind_the_checks_that_it_replaces(fake_bucket, next_epoch, simulation, uris):
+    def read_every_fourth(start):
+        return [client.read(uri) for uri in uris[start::4]]
+
+    client = next_epoch(60, max_connections=1)
+    simulation.together(*(functools.partial(read_every_fourth, start) for start in range(4)))
+    assert fake_bucket.counts()["stats"] <= 15

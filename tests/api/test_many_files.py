@@ -1,14 +1,20 @@
 """`read_many`, `scandir`, and `prefetch` of folders and globs."""
 
+import functools
 import itertools
+import os
 import threading
+from unittest import mock
 
 import pytest
 
 import warmfs
+from tests.cache.disks import run
 from tests.servers.fake_bucket import FakeBucket
 from tests.servers.fake_store import WAIT
+from tests.servers.s3 import refusal
 from tests.servers.simulation import client_on, threads_with_clock
+from warmfs.core.sync.threads import pool
 
 
 @pytest.fixture
@@ -75,6 +81,37 @@ def test_bytes_that_waited_for_their_turn_are_fresh(fake_bucket):
         assert next(bodies) == b"written elsewhere"
 
 
+@pytest.mark.parametrize(("max_age", "checked_for", "held_for"), [(5, 2, 4), (5, 4, 2), (0, 0, 2)])
+def test_the_age_of_held_bytes_includes_that_of_their_check(fake_bucket, max_age, checked_for, held_for):
+    now, uris, executor = [0], fake_bucket.fill("b/{}", 2), threads_with_clock(lambda: now[0])
+    with fake_bucket.client(functools.partial(client_on, executor), stat_max_age=max_age) as client:
+        client.read(uris[1])
+        fake_bucket.put("b/1", b"new")
+        now[0] = checked_for
+        with mock.patch.object(pool, "try_submit", lambda job: job()):  # all is fetched before the first turn
+            next(bodies := client.read_many(uris))
+        if not max_age:
+            fake_bucket.put("b/1", b"newer")
+        now[0] += held_for
+        assert next(bodies) == fake_bucket.data(uris[1])
+
+
+def test_a_file_that_was_missing_before_its_turn_is_asked_for_again(fake_bucket, client):
+    with mock.patch.object(pool, "try_submit", lambda job: job()):
+        next(bodies := client.read_many([fake_bucket.put("b/a", b"a"), "fake://b/z"]))
+    fake_bucket.put("b/z", b"z")
+    assert list(bodies) == [b"z"]
+
+
+def test_a_forked_child_can_go_on_with_its_parents_iterator(fake_bucket, client, gate):
+    uris, parent = fake_bucket.fill("b/{}", 5), os.getpid()
+    fake_bucket.before_read = lambda path, *_: path != "b/0" and os.getpid() == parent and gate()
+    next(bodies := client.read_many(uris))
+    gate.wait_for()
+    assert run(lambda: os._exit(list(bodies) != list(map(fake_bucket.data, uris[1:])))) == 0
+    gate.open()
+
+
 @pytest.mark.parametrize("where", ["store", "local"])
 def test_scandir_gives_full_uris_and_infos(fake_bucket, client, tmp_path, where):
     top = "fake://b/d" if where == "store" else f"file://{tmp_path}"
@@ -125,3 +162,11 @@ def test_prefetching_nothing_is_an_error(fake_bucket, client, name):
     fake_bucket.put("b/f", b"data")
     with pytest.raises(FileNotFoundError, match="b/none"):
         client.prefetch(f"fake://{name}")
+
+
+@pytest.mark.parametrize("name", ["d", "d/*"])
+def test_prefetch_takes_a_folder_or_glob_whose_own_name_is_refused(fake_s3, make_client, name):
+    fake_s3.objects["d/a"] = b"a"
+    fake_s3.answer = lambda request: refusal(403, "AccessDenied") if request.path == f"/b/{name}" else None
+    make_client(fake_s3.scopes()).prefetch(f"s3://b/{name}")
+    assert fake_s3.calls("Get")[-1].path == "/b/d/a"

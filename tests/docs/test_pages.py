@@ -16,7 +16,6 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples_of(page))]
 PAGES.remove(recipes.PAGE)  # its examples are separate programs, with tests of their own
-ARGUMENTS = {"caching.md": ["cache", "s3://bucket/events.parquet"]}
 # Stands for the reader's own program, in `warmfs run -- python NAME`.
 PROGRAM = """import fsspec
 with fsspec.open("s3://bucket/events.parquet") as file:
@@ -37,7 +36,7 @@ def run_page(bucket, tmp_path):
     def run(page):
         for name in ("job.py", "train.py"):
             (tmp_path / name).write_text(PROGRAM)
-        command = [sys.executable, HERE / "run_page.py", *ARGUMENTS.get(page.name, [])]
+        command = [sys.executable, HERE / "run_page.py"]
         result = run_in_sandbox(command, tmp_path, bucket.server.url, DOCS_PAGE=str(page))
         return result.returncode, result.stderr
 
