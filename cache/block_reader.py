@@ -127,14 +127,18 @@ class BlockReader:
         self._note(offset, offset + len(output))
         if len(output) >= 2 * size and self._is_quick_to_load(index := ceil_div(offset, size)):
             # Whole blocks go from the tier straight to the caller: the system caches them for all processes.
-            filled = yield from self._copy(output[: -offset % size], offset, run_start)
+            with output[: -offset % size] as head:
+                filled = yield from self._copy(head, offset, run_start)
             room = min(len(output), (file.size or 0) - offset)
             while filled + size <= room and (count := file.tier.read_run(index, output[filled:room])):
                 filled, index = filled + count * size, index + count
                 self.engine.memory.misses += count
             if filled == len(output):
                 return filled
-        return filled + (yield from self._copy(output[filled:], offset + filled, run_start))
+        with output[
+            filled:
+        ] as rest:  # an error's traceback would otherwise keep the buffer from being resized or freed
+            return filled + (yield from self._copy(rest, offset + filled, run_start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[bytes]]:
         """Reads in file order, while the blocks of the ranges that follow are on their way."""

@@ -14,8 +14,9 @@ from tests.servers.faulty import Fault
 from warmfs.cache.memory.blocks import CachedFile
 
 MIB = 2**20
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 needs_the_usual_allocator = pytest.mark.skipif(
-    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="free-threaded builds keep more of a freed heap"
+    IS_FREE_THREADED, reason="free-threaded builds keep more of a freed heap"
 )
 reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -90,7 +91,7 @@ def test_large_files_that_replace_small_ones_reuse_their_memory(small):
         client.prefetch(store.put(f"large{number}", large) for number in range(12))
         print(mib("VmHWM") - idle)
     """
-    assert growth(program, small=small) <= 128 + 70
+    assert growth(program, small=small) <= 128 + (100 if IS_FREE_THREADED else 70)
 
 
 @reads_proc

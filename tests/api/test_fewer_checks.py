@@ -63,7 +63,8 @@ def test_a_listing_does_not_bring_back_what_the_client_removed_meanwhile(fake_bu
 
 def test_a_reader_that_may_list_but_not_read_gets_nothing_from_the_cache(fake_bucket, on_disk, uris):
     with on_disk() as owner:
-        owner.prefetch(uris)
+        for uri in uris:
+            owner.read(uri)
     fake_bucket.user, fake_bucket.refused = "guest", {("guest", "*")}
     guest = on_disk()
     assert guest.glob("fake://b/d/*") == uris

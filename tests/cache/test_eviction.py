@@ -3,60 +3,70 @@
 import functools
 import os
 import random
+import time
+import types
 
 import pytest
 
-from tests.cache.disks import BLOCK, Disk, Loan, claims, occupied
-from warmfs.cache.disk import eviction, scan
+from tests.cache.disks import BLOCK, Disk, Loan, block_paths, claims, occupied
+from warmfs.cache.disk import eviction, probation, scan
 
 CAP = 100 * (BLOCK + 4096)
 
 
-def misses(folder, blocks):
-    """Reads blocks as a new process would, and stores those that are missing."""
-    disk, count = Disk(folder, CAP), 0
-    for path, index in blocks:
-        if disk.get(path, index) is None:
-            disk.put(path, index)
-            count += 1
-    disk.close()
-    assert occupied(folder) <= CAP
-    return count
+@pytest.fixture
+def misses(tmp_path, monkeypatch):
+    """Reads blocks as a new process would, one a minute by an injected clock, and stores those that are missing."""
+    began = time.time_ns() - 10**9
+    now = began - 10**16
+    monkeypatch.setattr(probation, "time", types.SimpleNamespace(time_ns=lambda: now))
+
+    def read(blocks):
+        nonlocal now
+        disk, count = Disk(tmp_path, CAP), 0
+        for path, index in blocks:
+            now += 60 * 10**9
+            if disk.get(path, index) is None:
+                disk.put(path, index)
+                count += 1
+            for entry in block_paths(tmp_path):
+                if entry.stat().st_mtime_ns > began:  # the system's clock dated it
+                    os.utime(entry, ns=(now, now))
+        disk.close()
+        assert occupied(tmp_path) <= CAP
+        return count
+
+    return read
 
 
 def dataset(name, count):
     return [(f"{name}{index // 16}", index % 16) for index in range(count)]
 
 
-@pytest.fixture(autouse=True)
-def passes_are_far_apart(monkeypatch):
-    monkeypatch.setattr("warmfs.cache.disk.probation._SAME_USE", 0)
-
-
 @pytest.mark.parametrize(("count", "most"), [(129, 0.5), (300, 0.85)])
-def test_later_passes_over_more_than_fits_hit(tmp_path, count, most):
-    first, *later = (misses(tmp_path, dataset("a", count)) for _ in range(4))
+def test_later_passes_over_more_than_fits_hit(misses, count, most):
+    first, *later = (misses(dataset("a", count)) for _ in range(4))
     assert first == count
     assert max(later) <= most * count
 
 
-def test_shuffled_passes_hit_too(tmp_path):
-    passes = [misses(tmp_path, random.Random(seed).sample(dataset("a", 200), 200)) for seed in range(4)]
+def test_shuffled_passes_hit_too(misses):
+    passes = [misses(random.Random(seed).sample(dataset("a", 200), 200)) for seed in range(4)]
     assert max(passes[2:]) <= 0.72 * 200  # plain LRU misses 85%
 
 
-def test_new_data_takes_the_place_of_a_loop_that_has_ended(tmp_path):
+def test_new_data_takes_the_place_of_a_loop_that_has_ended(misses):
     for _ in range(3):
-        misses(tmp_path, dataset("a", 150))
-    assert misses(tmp_path, dataset("b", 60)) == 60
-    assert misses(tmp_path, dataset("b", 60)) <= 20
-    assert any(misses(tmp_path, dataset("b", 60)) == 0 for _ in range(50))
+        misses(dataset("a", 150))
+    assert misses(dataset("b", 60)) == 60
+    assert misses(dataset("b", 60)) <= 20
+    assert any(misses(dataset("b", 60)) == 0 for _ in range(50))
 
 
-def test_data_that_fits_is_kept_again_after_it_was_evicted(tmp_path):
+def test_data_that_fits_is_kept_again_after_it_was_evicted(misses):
     for name in "abc":
-        misses(tmp_path, dataset(name, 80))
-    assert [misses(tmp_path, dataset("a", 80)) for _ in range(4)][-1] == 0
+        misses(dataset(name, 80))
+    assert [misses(dataset("a", 80)) for _ in range(4)][-1] == 0
 
 
 def test_a_prefetch_stays_even_if_it_was_evicted_lately(store, make_client, tmp_path):
