@@ -3,6 +3,7 @@
 from collections.abc import Generator, Hashable
 from typing import Any, TypeVar
 
+from warmfs.core.process import collector
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.once import FirstWins
 from warmfs.core.sync.slots import SlotClaim
@@ -60,6 +61,11 @@ class TaskResult(Completion[T]):
     def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
         super().finish(value, error)
         self.task = None
+
+    def raise_if_stalled(self) -> None:
+        """StalledError if the task gave up during a stall. Another would too, before its reader could notice why."""
+        if self.value is None and self.error is None and collector.is_stalled():
+            raise collector.StalledError
 
 
 ReadSteps = Generator[TaskResult[Any] | None, None, T]

@@ -112,7 +112,11 @@ async def run(steps: ReadSteps[T]) -> T:
             except StopIteration as end:
                 value: T = end.value
                 break
-            await (take_turns() if result is None else wait(result))
+            if result is None:
+                await take_turns()
+            else:
+                await wait(result)
+                result.raise_if_stalled()
     except BaseException:
         steps.close()
         raise

@@ -43,6 +43,7 @@ class Scheduler:
 
     def wait(self, result: TaskResult[Any]) -> None:
         self.executor.wait(result)
+        result.raise_if_stalled()
 
     def _slot_claim(self, task: Task, steps: TaskSteps[None], exempt: bool) -> SlotClaim:
         """A claim that goes on with the task when it is granted."""
@@ -72,7 +73,7 @@ class Scheduler:
             if task.is_needed() and (wait := self.slots.as_holder(next, steps, _ENDED)) is not _ENDED:
                 return wait
         except StalledError:
-            pass  # its readers ask again, or read for themselves
+            pass  # its readers read for themselves, or ask again if the stall is over
         except BaseException as failure:
             error = failure
         steps.close()

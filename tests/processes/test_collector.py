@@ -106,6 +106,25 @@ def test_a_reader_reads_for_itself_while_the_only_fetch_is_stopped_and_shares_ag
     assert run(program) == "4"
 
 
+@pytest.mark.parametrize("read", ["client.read(url)", "asyncio.run(warmfs.aio.AsyncClient(client).read(url))"])
+def test_a_reader_stops_asking_for_fetches_that_give_up_on_a_stopped_threads_lock(tmp_path, read):
+    program = f"""{STOP_THIS_THREAD}
+        import asyncio, warmfs.aio
+        from tests.servers.fake_store import FakeStore
+        from warmfs.cache.disk import locks
+
+        store = FakeStore()
+        client = store.client(block_size=BLOCK, cache_dir=folder)
+        client.read(store.put("first", DATA))
+        with held_by_the_reader:
+            background(locks._mutex.run, stop_this_thread)
+            stopped.wait()
+            for url in store.put("f", DATA), store.put("g", DATA):  # the first of them discovers the stall
+                print({read} == DATA)
+    """
+    assert run(program, folder=str(tmp_path)).split() == ["True", "True"]
+
+
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_reader_finishes_wherever_the_collector_stops_another_thread(faulty, tmp_path, seed, ranges):
