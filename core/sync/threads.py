@@ -84,7 +84,8 @@ class ThreadPool:
             raise StalledError
 
     def _start_or_queue(self, job: Job, urgent: bool = False) -> None:
-        must_wait = len(self._busy) >= _THREADS_WHEN_SCARCE and not self._idle and _is_address_space_scarce()
+        # One idle thread is left for the timers, which would otherwise start another each time they resume.
+        must_wait = len(self._busy) >= _THREADS_WHEN_SCARCE and len(self._idle) <= 1 and _is_address_space_scarce()
         if (urgent or not must_wait) and (worker := self._start(job)):
             self._busy.add(worker)
             self._backlog_moved_at = self.now()

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from tests.cache.races import TIMEOUT
+from warmfs.core.process import address_space
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.locks import StalledError
 from warmfs.core.sync.threads import ThreadPool
@@ -41,6 +42,22 @@ def test_no_job_is_lost_while_idle_threads_are_ended(pool):
         if number % 10 == 0:
             pool.end_idle_threads()
     assert sorted(ran.get(timeout=TIMEOUT) for _ in range(1000)) == list(range(1000))
+
+
+def test_timers_that_come_and_go_add_one_thread_when_address_space_is_scarce(pool, monkeypatch):
+    started, start_new_thread = [], _thread.start_new_thread
+    monkeypatch.setattr(address_space, "is_below", lambda size: True)
+    monkeypatch.setattr(_thread, "start_new_thread", lambda *call: started.append(start_new_thread(*call)))
+    release, ended, finishing = threading.Event(), threading.Semaphore(0), pool.finishing
+    monkeypatch.setattr(pool, "finishing", lambda: (finishing(), ended.release()))
+    for _ in range(5):
+        for _ in range(4):
+            pool.submit(lambda: release.wait(TIMEOUT) and None)
+        pool.call_later(0, bool)
+        assert ended.acquire(timeout=TIMEOUT)
+    count = len(started)
+    release.set()
+    assert count == 5
 
 
 def test_a_thread_that_is_finishing_takes_the_next_job(pool):
