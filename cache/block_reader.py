@@ -135,9 +135,8 @@ class BlockReader:
                 self.engine.memory.misses += count
             if filled == len(output):
                 return filled
-        with output[
-            filled:
-        ] as rest:  # an error's traceback would otherwise keep the buffer from being resized or freed
+        # Released, or an error's traceback would keep the buffer from being resized or freed.
+        with output[filled:] as rest:
             return filled + (yield from self._copy(rest, offset + filled, run_start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[bytes]]:

@@ -55,9 +55,10 @@ class StatCache:
         if old := self._entries.get(key):
             if old.credentials == new.credentials and is_same_version(old.info, new.info):
                 times = [each.readable_at for each in (old, new) if each.readable_at is not None]
-                reader = new.reader if new.readable_at == max(times, default=None) else old.reader
+                readable_at = max(times, default=None)
+                reader = new.reader if new.readable_at == readable_at else old.reader
                 new = max(new, old, key=lambda each: each.asked_at)
-                new = new._replace(readable_at=max(times, default=None), reader=reader)
+                new = new._replace(readable_at=readable_at, reader=reader)
             elif old.asked_at > new.asked_at:
                 return  # a later question was answered first
             self.delete(key)

@@ -10,6 +10,7 @@ from warmfs._ops import globbing
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.read_many import each_uri
 from warmfs._ops.tree import MISSING, Folder, scan
+from warmfs._runtime import ResolvedUri
 from warmfs.cache.file_reader import FileReader
 from warmfs.cache.task import CancelToken
 from warmfs.core.abilities import Ability
@@ -23,23 +24,23 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
     runtime = locate.runtime
     others: list[tuple[UriLike, Error]] = []  # folders and globs, with what opening them gave
 
-    def load(uri: UriLike) -> None:
+    def load(file: ResolvedUri) -> None:
         """A file that is never cached is only opened, so that its errors show."""
-        if (file := locate(uri)._replace(purpose="prefetch")).remote.handle.kind.cacheable:
+        if (file := file._replace(purpose="prefetch")).remote.handle.kind.cacheable:
             version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
         else:
             version_pin.read_once(runtime, file, 0, 1, FileReader.size)
 
     def load_if_file(uri: UriLike) -> None:
-        text, remote = str(uri), locate(uri).remote
+        text, file = str(uri), locate(uri)
         may_be_glob = globbing.WILDCARD.search(text)
         try:
-            if text.endswith("/") and Ability.STAT_BY_LISTING in remote.abilities and not may_be_glob:
+            if text.endswith("/") and Ability.STAT_BY_LISTING in file.remote.abilities and not may_be_glob:
                 raise IsDirectoryError("it is a folder")  # as such a store would say after two requests
-            load(uri)
+            load(file)
         except (IsDirectoryError, InvalidArgumentError, PermissionDeniedError, *MISSING) as error:
             # A policy that allows only `d/*` refuses the name `d`.
-            if isinstance(error, PermissionDeniedError) and not may_be_glob and remote.stat().is_dir:
+            if isinstance(error, PermissionDeniedError) and not may_be_glob and file.remote.stat().is_dir:
                 others.append((uri, IsDirectoryError("it is a folder")))
             elif isinstance(error, IsDirectoryError) or may_be_glob:
                 others.append((uri, error))
@@ -48,7 +49,7 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
 
     def load_listed(uri: str) -> None:
         with contextlib.suppress(*MISSING):  # it was removed since
-            load(uri)
+            load(locate(uri))
 
     def is_wanted(_: object) -> bool:
         return not token.cancelled

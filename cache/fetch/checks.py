@@ -29,6 +29,10 @@ def credentials_of(source: Source) -> object:
     return source.credentials, forking.generation
 
 
+def _reader_of(source: Source, identity: str) -> int:
+    return hash((source.key.store, identity))
+
+
 class Checks:
     """The engine's lock guards it. A forked child relies on its parent's checks if it has the same identity.
 
@@ -67,7 +71,7 @@ class Checks:
 
     def answered(self, source: Source, options: ReadOptions, check: Check, identity: str | None) -> None:
         """Takes a lookup's result, wherever it came from."""
-        reader = None if identity is None else hash((source.key.store, identity))
+        reader = None if identity is None else _reader_of(source, identity)
         stat = Stat(check.info, credentials_of(source), check.asked_at, options.max_age, check.asked_at, reader)
         self._stats.put(source.stat_key, stat)
         self._charge()
@@ -78,7 +82,7 @@ class Checks:
 
     def inherited(self, source: Source, options: ReadOptions, identity: str) -> Check | None:
         stat = self._stats.peek(source.stat_key)
-        if stat and stat.reader == hash((source.key.store, identity)) and stat.readable_at is not None:
+        if stat and stat.reader == _reader_of(source, identity) and stat.readable_at is not None:
             is_fresh = stat.is_fresh(options.max_age, self._now(), to_read=True)
             return Check(stat.info, stat.readable_at) if is_fresh else None
         return None
