@@ -6,6 +6,7 @@ from warmfs.cache.fetch import requests
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.prefetch.access_history import AccessHistory
+from warmfs.cache.prefetch.hdf5.hints import Hdf5Hints
 from warmfs.cache.prefetch.hints import Hints
 from warmfs.cache.prefetch.parquet.hints import ParquetHints
 from warmfs.cache.prefetch.streams import Stream, Streams
@@ -20,6 +21,7 @@ from warmfs.core.sync.locks import Mutex
 
 _ALL = (0, LARGEST_FILE)
 _LONG_SCAN = 4 * 2**20
+_FORMATS = (ParquetHints, Hdf5Hints)
 
 
 class Readahead:
@@ -49,7 +51,7 @@ class Readahead:
             self._mutex = Mutex()
             self._streams = Streams(file.block_size)
             self._strides = Strides(file.block_size)
-            self._hints: Hints | None = None
+            self._hints: list[Hints] = []  # one for each format, made on need
             self._whole_file: WholeFilePrefetcher | None = None
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
             self._run_length = 1  # of the last guess for a stream
@@ -57,7 +59,7 @@ class Readahead:
 
     @property
     def columns_read(self) -> Iterable[int]:
-        return self._hints.columns_read if self._mutex and self._hints else ()
+        return [column for hints in self._hints for column in hints.columns_read] if self._mutex else ()
 
     def share(self) -> int:
         """This handle's part, in blocks, of the third of the memory that may be on its way."""
@@ -147,7 +149,7 @@ class Readahead:
             return False
         automatic = self._mode == "auto"
         if automatic and stream.start and (hinted := self._ask_hints(offset, end)) is not None:
-            self._fetch_ranges(hinted, self._hints, exactly=True)
+            self._fetch_ranges(hinted, Hints, exactly=True)
             return True
         if window:
             self._follow(stream, end, window)
@@ -165,8 +167,12 @@ class Readahead:
 
     def _ask_hints(self, offset: int, end: int) -> list[tuple[int, int]] | None:
         file = self._file
-        self._hints = self._hints or ParquetHints(file.size or 0, file.block_size, file.peek)
-        return self._hints.advise(offset, end, self.window_limit() * file.block_size)
+        self._hints = self._hints or [kind(file.size or 0, file.block_size, file.peek) for kind in _FORMATS]
+        limit = self.window_limit() * file.block_size
+        for hints in self._hints:
+            if (ranges := hints.advise(offset, end, limit)) is not None:
+                return ranges
+        return None
 
     def _follow(self, stream: Stream, end: int, window: int) -> None:
         services, file = self._services, self._file

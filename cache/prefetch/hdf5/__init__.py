@@ -1,0 +1,1 @@
+"""Readahead that follows an HDF5 file's B-trees."""
