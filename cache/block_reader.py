@@ -1,5 +1,6 @@
 """One handle's reads of one version of a file, as steps that plan, submit and wait."""
 
+import heapq
 import io
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from warmfs.cache.prefetch.files.footprints import Visit
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
 from warmfs.cache.read_plan import Demand, ReadPlan
-from warmfs.cache.spans import Span, blocks_of, merged_spans, run_length, widened
+from warmfs.cache.spans import Span, batches, blocks_of, merged_spans, run_length, widened
 from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER_FILE
 from warmfs.core.arithmetic import ceil_div
@@ -147,12 +148,17 @@ class BlockReader:
         engine, window = self.engine, 0
         if engine.table.cache_enabled and not file.sequential:
             window = self._readahead().window_limit()
-        spans = deque(merged_spans(ranges, file.size, file.block_size, window) if window and file.size else ())
-        ahead: deque[range] = deque()
-        ahead_blocks, total = 0, sum(len(blocks_of(*span, file.block_size)) for span in spans)
+        order, spans, total = (yield from _in_file_order(ranges)), deque[Span](), 0
+        for batch in batches(order) if window and file.size else ():
+            merged = list(merged_spans([ranges[number] for number in batch], file.size or 0, file.block_size, window))
+            spans += merged
+            total += sum(len(blocks_of(*span, file.block_size)) for span in merged)
+            yield None
+        ahead, ahead_blocks = deque[range](), 0
         length = run_length(min(window, total), file.block_size, engine.services.width(file.key))
         try:
-            for number, (offset, size) in sorted(enumerate(ranges), key=lambda each: each[1][0]):
+            for number in order:
+                offset, size = ranges[number]
                 while ahead and ahead[0].stop * file.block_size <= offset:
                     ahead_blocks -= len(ahead.popleft())
                 while spans and ahead_blocks < window and not file.sequential:
@@ -198,7 +204,9 @@ class BlockReader:
 
     def _make_policies(self) -> _Policies:
         engine, file = self.engine, self.file
-        readahead = Readahead(engine.services, engine.history, file, self.source, self._mode, self._one_shot)
+        readahead = Readahead(
+            engine.services, engine.history, file, self.source, self._mode, self._one_shot, self._may_block
+        )
         return self._policies.offer(_Policies(readahead, ScanEvictor(engine.memory, file)))
 
     def _joined(self, offset: int, end: int, copy_to: int, run_start: int, token: Demand | None) -> ReadSteps[bytes]:
@@ -385,3 +393,19 @@ class BlockReader:
             engine.services.paused.leave(self.source)
             if file.download:
                 file.download.on_done(lambda: engine.mutex.post(engine.services.paused.leave, self.source))
+
+
+def _in_file_order(ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[int]]:
+    """The numbers of the ranges, by offset. One call of `sorted` on very many would hold up an event loop."""
+    runs, order = [], list[int]()
+
+    def offset(number: int) -> int:
+        return ranges[number][0]
+
+    for batch in batches(range(len(ranges))):
+        runs.append(sorted(batch, key=offset))
+        yield None
+    for batch in batches(heapq.merge(*runs, key=offset)):
+        order += batch
+        yield None
+    return order

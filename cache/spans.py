@@ -1,8 +1,12 @@
 """Turns byte ranges into blocks, and blocks into requests of a good size."""
 
+import itertools
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from warmfs.core.arithmetic import ceil_div, round_up
+
+T = TypeVar("T")
 
 Span = tuple[int, int]  # the offset of a range's first byte, and of the byte after its last
 
@@ -11,6 +15,14 @@ _SHORTEST_RUN = 2**20  # below this, a request costs more than splitting gains
 LONGEST_RUN = 8 * 2**20
 _MOST_BLOCKS_IN_RUN = 64  # so that tiny blocks cannot swell the bookkeeping
 SMALLEST_FRAGMENT = 2**14  # fewer bytes arrive no sooner
+RANGES_AT_ONCE = 1024  # can be worked through in about a millisecond
+
+
+def batches(ranges: Iterable[T]) -> Iterator[list[T]]:
+    """Few enough at a time that an event loop can go on between them."""
+    remaining = iter(ranges)
+    while batch := list(itertools.islice(remaining, RANGES_AT_ONCE)):
+        yield batch
 
 
 def blocks_of(offset: int, end: int, block_size: int) -> range:

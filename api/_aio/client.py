@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from warmfs._aio import reads, writer
+from warmfs._aio import loops, reads, writer
 from warmfs._aio.decompressing import DecompressedReader
 from warmfs._aio.file import AsyncFile, Opening
 from warmfs._aio.offload import in_thread, iterate_in_thread
@@ -106,7 +106,10 @@ class AsyncClient:
 
     async def read_ranges(self, uri: UriLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         """As `Client.read_ranges`."""
-        checked, locator = reading.checked_ranges(ranges), await self._locator()
+        checked, locator = reading.Ranges(), await self._locator()
+        for batch in reading.checked_batches(ranges):
+            checked += batch
+            await loops.take_turns()
         file = await reads.locate(locator, uri)
         read = reading.of_ranges(file.remote.uri, checked)
         return await reads.read_once(locator.runtime, file, read) if read else [b""] * len(checked)

@@ -3,17 +3,19 @@
 import importlib
 import os
 import zlib
+from collections import deque
 from typing import Any
 
 from warmfs._aio import loops
 from warmfs._aio.file import AsyncFile
-from warmfs._aio.offload import Call
+from warmfs._aio.offload import Call, in_thread
 from warmfs._files.decoding import COMPRESSION_MODULES, damaged
 from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.process import forking
 
 _PIECE = 2**18
+_LARGEST_JOIN = 2**21  # on the loop; on a thread, joining bytes releases the GIL
 
 
 class _Decompressor:
@@ -79,17 +81,21 @@ class DecompressedReader(AsyncFile):
         self._check_open()
         await loops.take_turns()
         wanted = LARGEST_FILE if (limit := read_limit(size)) is None else limit
-        await self._fill(wanted)
-        return self._take(wanted)
+        while self._unread < wanted and await self._add_piece():
+            pass
+        return await self._take(wanted)
 
     async def readline(self, size: int | None = -1, /) -> bytes:
         self._check_open()
         await loops.take_turns()
         wanted = LARGEST_FILE if (limit := size_limit(size)) is None else limit
-        if not (end := self._buffer.find(b"\n", self._at) + 1):
-            await self._fill(wanted, to_line_end=True)
-            end = self._buffer.find(b"\n", self._at) + 1
-        return self._take(min(end - self._at, wanted) if end else wanted)
+        length, number, at = 0, 0, self._at
+        while length < wanted and (number < len(self._pieces) or await self._add_piece()):
+            end = (piece := self._pieces[number]).find(b"\n", at) + 1
+            length, number, at = length + (end or len(piece)) - at, number + 1, 0
+            if end:
+                break
+        return await self._take(min(length, wanted))
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         position = self.tell()
@@ -113,33 +119,42 @@ class DecompressedReader(AsyncFile):
         self._decompressor = _Decompressor(self.name, self._compression)
         self._taking: Call[bytes | None] | None = None  # stays until its outcome has been acted on
         self._fed = 0
-        self._buffer = b""
-        self._start = self._at = 0  # the buffer's position in the file, and the reader's in the buffer
+        self._pieces: deque[bytes] = deque()
+        self._start = self._at = 0  # the first piece's position in the file, and the reader's in that piece
+        self._unread = 0
 
-    def _take(self, size: int) -> bytes:
-        data = self._buffer[self._at : self._at + size]
-        self._at += len(data)
+    async def _add_piece(self) -> bool:
+        """False at the end."""
+        if piece := await self._next_piece():
+            self._pieces.append(piece)
+            self._unread += len(piece)
+        return bool(piece)
+
+    async def _take(self, size: int) -> bytes:
+        size = left = min(size, self._unread)
+        parts, at = [], self._at
+        for piece in self._pieces:
+            if not left:
+                break
+            parts.append(piece[at : at + left])
+            left, at = left - len(parts[-1]), 0
+        data = await in_thread(lambda: b"".join(parts)) if size > _LARGEST_JOIN else b"".join(parts)
+        self._advance(size)
+        if size > _LARGEST_JOIN:
+            Call(lambda: _drop_one_by_one(parts))
         return data
 
-    async def _fill(self, wanted: int, *, to_line_end: bool = False) -> bool:
-        """Buffers `wanted` unread bytes. False if it added nothing."""
-        pieces, unread = [], len(self._buffer) - self._at
-        try:
-            while unread < wanted and (piece := await self._next_piece()):
-                pieces.append(piece)
-                if to_line_end and b"\n" in piece:
-                    break
-                unread += len(piece)
-        finally:
-            if pieces:
-                self._buffer = b"".join([self._buffer[self._at :], *pieces])
-                self._start, self._at = self._start + self._at, 0
-        return bool(pieces)
+    def _advance(self, size: int) -> None:
+        """It keeps the piece that it stops in, or after, for a short seek back."""
+        self._at, self._unread = self._at + size, self._unread - size
+        while self._pieces and self._at > len(self._pieces[0]):
+            passed = len(self._pieces.popleft())
+            self._start, self._at = self._start + passed, self._at - passed
 
     async def _skip_to(self, target: int) -> None:
         while True:
-            self._at = min(target - self._start, len(self._buffer))
-            if self._start + self._at == target or not await self._fill(1):
+            self._advance(min(target - self.tell(), self._unread))
+            if self.tell() == target or not await self._add_piece():
                 return
 
     async def _next_piece(self) -> bytes:
@@ -152,3 +167,9 @@ class DecompressedReader(AsyncFile):
             data = await self._below.read(_PIECE)
             self._decompressor.feed(data)
             self._fed, self._taking = self._fed + len(data), None
+
+
+def _drop_one_by_one(parts: list[bytes]) -> None:
+    """Giving their memory back in one call would hold the GIL for as long as joining them took."""
+    while parts:
+        parts.pop()

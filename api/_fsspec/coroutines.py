@@ -15,6 +15,7 @@ from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
 from warmfs._fsspec.listing import Info, ListingFileSystem
 from warmfs._fsspec.storage_options import refuse_versions
+from warmfs.cache.spans import RANGES_AT_ONCE
 from warmfs.core.errors import InvalidArgumentError
 
 _READS_AT_ONCE = 256
@@ -92,9 +93,11 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         **kwargs: Any,
     ) -> list[Any]:
         refuse_versions(kwargs)
-        ranges = RangeGroups(paths, starts, ends)
+        is_long = isinstance(paths, list | tuple) and len(paths) > RANGES_AT_ONCE
+        group = functools.partial(RangeGroups, paths, starts, ends)
+        ranges = await in_thread(group) if is_long else group()
         found = await _outcomes(lambda each: self._aio.read_slices(self._uri(each[0]), each[1]), ranges.groups)
-        results = ranges.in_order(found)
+        results = await in_thread(lambda: ranges.in_order(found)) if is_long else ranges.in_order(found)
         return results if on_error == "return" else raise_first(results)
 
     async def _info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:

@@ -1,6 +1,6 @@
 """Reads that need no file object. Each is of one version, and starts over if the file changes meanwhile."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from warmfs._files import version_pin
@@ -8,7 +8,7 @@ from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.file_reader import FileReader
-from warmfs.cache.spans import merged_spans
+from warmfs.cache.spans import RANGES_AT_ONCE, batches, merged_spans
 from warmfs.cache.task import ReadSteps
 from warmfs.core.errors import InvalidArgumentError, OutOfRangeError
 from warmfs.core.file_info import LARGEST_FILE
@@ -32,11 +32,18 @@ class Read(NamedTuple, Generic[T]):
 
 
 def checked_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    return [each for batch in checked_batches(ranges) for each in batch]
+
+
+def checked_batches(ranges: Iterable[tuple[int, int]]) -> Iterator[Ranges]:
+    return ([check_range(*pair) for pair in batch] for batch in batches(_pairs(ranges)))
+
+
+def _pairs(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     try:
-        pairs = [(offset, size) for offset, size in ranges]
+        yield from ((offset, size) for offset, size in ranges)
     except (TypeError, ValueError):
         raise InvalidArgumentError("ranges must be pairs of (offset, size)") from None
-    return [check_range(*pair) for pair in pairs]
 
 
 def to_end(offset: int) -> Read[bytes]:
@@ -49,15 +56,14 @@ def of_ranges(uri: str, ranges: Ranges) -> Read[list[bytes]] | None:
 
     def steps(reader: BlockReader) -> ReadSteps[list[bytes]]:
         pieces = yield from reader.read_ranges(ranges)
-        for (offset, size), piece in zip(ranges, pieces, strict=True):
+        for (offset, size), piece in () if all(pieces) else zip(ranges, pieces, strict=True):
             if size and not piece:
                 raise OutOfRangeError(f"{uri}: offset {offset} is at or past the end of the file", filename=uri)
         return pieces
 
     if not any(size for _, size in ranges):
         return None
-    offset, end = next(merged_spans(ranges, LARGEST_FILE, 1, LARGEST_FILE), (0, 1))
-    return Read(offset, end - offset, steps)
+    return Read(*_first_request(ranges), steps)
 
 
 def of_slice(start: int, end: int | None) -> Read[bytes]:
@@ -74,19 +80,30 @@ def of_slice(start: int, end: int | None) -> Read[bytes]:
 
 def of_slices(slices: list[tuple[int, int | None]]) -> Read[list[bytes]]:
     """As `of_slice` for each, with nearby ones in one request."""
-    from_the_end = any(start < 0 or (end or 0) < 0 for start, end in slices)
-
-    def ranges(size: int) -> Ranges:
-        bounds = (slice(*each).indices(size)[:2] for each in slices)
-        return [(offset, max(stop - offset, 0)) for offset, stop in bounds]
 
     def steps(reader: BlockReader) -> ReadSteps[list[bytes]]:
-        return (yield from reader.read_ranges(ranges((yield from reader.size()) if from_the_end else LARGEST_FILE)))
+        ranges: Ranges = []
+        for batch in batches(slices):
+            ranges += _as_ranges(batch, (yield from reader.size()) if _any_from_the_end(batch) else LARGEST_FILE)
+            yield None
+        return (yield from reader.read_ranges(ranges))
 
-    offset, end = next(
-        merged_spans([] if from_the_end else ranges(LARGEST_FILE), LARGEST_FILE, 1, LARGEST_FILE), (0, 1)
-    )
-    return Read(offset, end - offset, steps)
+    first = slices[:RANGES_AT_ONCE]
+    return Read(*_first_request([] if _any_from_the_end(first) else _as_ranges(first, LARGEST_FILE)), steps)
+
+
+def _any_from_the_end(slices: list[tuple[int, int | None]]) -> bool:
+    return any(start < 0 or (end or 0) < 0 for start, end in slices)
+
+
+def _as_ranges(slices: list[tuple[int, int | None]], size: int) -> Ranges:
+    bounds = (slice(*each).indices(size)[:2] for each in slices)
+    return [(offset, max(stop - offset, 0)) for offset, stop in bounds]
+
+
+def _first_request(ranges: Ranges) -> tuple[int, int]:
+    offset, end = next(merged_spans(ranges[:RANGES_AT_ONCE], LARGEST_FILE, 1, LARGEST_FILE), (0, 1))
+    return offset, end - offset
 
 
 def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], None]) -> None:

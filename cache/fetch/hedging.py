@@ -35,17 +35,18 @@ class Hedger:
         self._ticking = False
 
     def watch(self, fetch: Hedgeable) -> None:
-        """Call it from the fetch, without the lock."""
-        if self._scheduler.runs_in_background and self._mutex.run(self._add, fetch):
-            self._scheduler.executor.call_later(_LOOK_EVERY, self._tick)
+        """Call it from the fetch, without the lock. It does not wait for the lock, which would delay the request."""
+        if self._scheduler.runs_in_background:
+            self._mutex.post(self._add, fetch)
 
     def forget(self, fetch: Hedgeable) -> None:
         self._running.pop(fetch, None)
 
-    def _add(self, fetch: Hedgeable) -> bool:
+    def _add(self, fetch: Hedgeable) -> None:
         self._running[fetch] = None
-        was_ticking, self._ticking = self._ticking, True
-        return not was_ticking
+        if not self._ticking:
+            self._scheduler.executor.submit(self._tick)  # only pool threads may set a timer
+            self._ticking = True
 
     def _tick(self) -> None:
         try:

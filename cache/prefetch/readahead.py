@@ -1,5 +1,6 @@
 """Acts on what the policies advise: starts and cancels one handle's guesses."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from warmfs.cache.fetch import requests
@@ -8,7 +9,7 @@ from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.prefetch.access_history import AccessHistory
 from warmfs.cache.prefetch.hdf5.hints import Hdf5Hints
 from warmfs.cache.prefetch.hints import Hints
-from warmfs.cache.prefetch.parquet.hints import ParquetHints
+from warmfs.cache.prefetch.parquet.hints import ParquetHints, footer_length
 from warmfs.cache.prefetch.streams import Stream, Streams
 from warmfs.cache.prefetch.strides import Strides
 from warmfs.cache.prefetch.whole_file_prefetcher import WholeFilePrefetcher
@@ -21,6 +22,8 @@ from warmfs.core.sync.locks import Mutex
 
 _ALL = (0, LARGEST_FILE)
 _LONG_SCAN = 4 * 2**20
+_LONGEST_FOOTER_ON_A_LOOP = 2**14  # about 2 ms of parsing
+_MOST_DEFERRED = 256
 _FORMATS = (ParquetHints, Hdf5Hints)
 
 
@@ -29,7 +32,7 @@ class Readahead:
 
     The first policy that explains a read decides: a scan from the start, the file's format, a stream, a stride.
     A miss that none explains counts towards fetching the whole file. With `one_shot` no read will follow, so only
-    that applies.
+    that applies. Without `may_block`, a long Parquet footer is parsed on a pool thread.
     """
 
     def __init__(
@@ -40,9 +43,10 @@ class Readahead:
         source: Source,
         mode: str,
         one_shot: bool,
+        may_block: bool,
     ) -> None:
         self._services, self._history, self._file, self._source = services, history, file, source
-        self._mode, self._one_shot = mode, one_shot
+        self._mode, self._one_shot, self._may_block = mode, one_shot, may_block
         self.scanning = False  # whether a policy explained the last read
         self._handles_in_turn = 1.0  # how many handles are being read in turn with this one
         self._observed_at = history.observations
@@ -54,6 +58,7 @@ class Readahead:
             self._hints: list[Hints] = []  # one for each format, made on need
             self._whole_file: WholeFilePrefetcher | None = None
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
+            self._deferred: deque[tuple[int, int, int, bool]] | None = None  # reads for a pool thread to observe
             self._run_length = 1  # of the last guess for a stream
             history.handles.add(self)
 
@@ -96,8 +101,17 @@ class Readahead:
 
     def observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         """Takes a read that missed, or was the first in a block. The reader last sought to `run_start`."""
-        if self._mutex and self._file.size is not None and self._services.table.cache_enabled:
-            self._mutex.run_if_free(self._observe, run_start, offset, end, missed)
+        mutex, file = self._mutex, self._file
+        if not mutex or file.size is None or not self._services.table.cache_enabled:
+            return
+        may_parse = not (self._may_block or self._one_shot) and self._deferred is None
+        if may_parse and (footer_length(file.size, file.peek) or 0) > _LONGEST_FOOTER_ON_A_LOOP:
+            self._deferred = deque(maxlen=_MOST_DEFERRED)
+        if (deferred := self._deferred) is None:
+            mutex.run_if_free(self._observe, run_start, offset, end, missed)
+        else:
+            deferred.append((run_start, offset, end, missed))
+            self._services.scheduler.executor.submit(lambda: mutex.post(self._observe_deferred))
 
     def close(self) -> bool:
         """Cancels the guesses, without waiting. Returns whether the handle was scanning, or read to the end."""
@@ -105,6 +119,10 @@ class Readahead:
             return True
         self._mutex.post(self._close)
         return self.scanning
+
+    def _observe_deferred(self) -> None:
+        while self._deferred:
+            self._observe(*self._deferred.popleft())
 
     def _observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         services, file = self._services, self._file
@@ -121,6 +139,7 @@ class Readahead:
             services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
 
     def _close(self) -> None:
+        self._deferred = None
         for token in self._tokens.values():
             token.cancelled = True
         if self._whole_file:

@@ -1,9 +1,11 @@
 """The coroutines give what the plain calls do."""
 
 import asyncio
+import collections
 import contextvars
 import gzip
 import inspect
+import itertools
 import subprocess
 import sys
 import threading
@@ -14,6 +16,7 @@ import warmfs
 from tests.servers.fake_store import WAIT, pattern
 from warmfs import _default
 from warmfs._aio.offload import MOST_CALLS
+from warmfs.cache.spans import RANGES_AT_ONCE, merged_spans
 
 BLOCK = 2**16
 DATA = pattern(100 * BLOCK + 5)
@@ -228,3 +231,37 @@ async def test_a_loop_over_scandir_is_read_ahead(fake_bucket, make_client):
     aio = warmfs.aio.AsyncClient(client)
     assert [await aio.read(uri) async for uri, _ in aio.scandir("fake://b")] == list(map(fake_bucket.data, uris))
     assert client.metrics().value("fetched_bytes_total", reason="guess") >= 250 * 1000
+
+
+async def test_very_many_ranges_are_checked_and_sorted_between_other_tasks(aio, store, monkeypatch):
+    class Ranges(list):
+        def __iter__(self):
+            return (taken.append(turns) or each for each in super().__iter__())
+
+    def merged(batch, *arguments):
+        longest.append(len(batch))
+        return merged_spans(batch, *arguments)
+
+    ranges, taken, longest, turns = Ranges((at * 7919 % len(DATA), 3) for at in range(5000)), [], [], 0
+    monkeypatch.setattr("warmfs._aio.loops._LONGEST_TURN", -1)
+    monkeypatch.setattr("warmfs.cache.block_reader.merged_spans", merged)
+    reading = asyncio.create_task(aio.read_ranges(store.put("f", DATA), ranges))
+    while not reading.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert max(*collections.Counter(taken).values(), *longest) == RANGES_AT_ONCE
+    assert reading.result() == [DATA[at : at + 3] for at, _ in ranges]
+
+
+async def test_a_long_decompressed_read_that_is_cancelled_at_any_point_loses_nothing(aio, store):
+    async with aio.open(store.put("f", gzip.compress(DATA, 0)), compression="gzip") as file:
+        assert await file.read(5) == DATA[:5]
+        for turns in itertools.count(1):
+            reading = asyncio.create_task(file.read(len(DATA) - 10))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            if not reading.cancel():
+                break
+            await asyncio.wait([reading])
+            assert file.tell() == 5
+        assert (reading.result(), await file.read()) == (DATA[5:-5], DATA[-5:])

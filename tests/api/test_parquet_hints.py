@@ -1,17 +1,21 @@
 """Parquet hints, on files written by pyarrow and against pyarrow's own reading of their footers."""
 
+import asyncio
 import functools
 import io
+import queue
 import random
+import threading
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.servers.fake_store import pattern
+from tests.servers.fake_store import WAIT, pattern
+from warmfs.aio import AsyncClient
 from warmfs.cache.prefetch.parquet import thrift
-from warmfs.cache.prefetch.parquet.hints import ParquetHints
+from warmfs.cache.prefetch.parquet.hints import ParquetHints, _parse_chunk
 
 BLOCK, PLENTY = 1024, 2**30
 EVEN, UNEVEN, MANY = (2000,) * 12, (3000, 500, 4100, 0, 1, 2500, 900, 5000), (1000,) * 120
@@ -298,3 +302,19 @@ def test_threads_that_read_row_groups_out_of_turn_get_every_group_advised():
             for at, size in hints.advise(start, start + chunk.total_compressed_size, 2**30):
                 advised.update(range(at // 4096, -(-(at + size) // 4096)))
     assert missed == [(1, 0), (3, 0)]
+
+
+def test_a_long_footer_is_parsed_off_the_event_loop(store, make_client, monkeypatch):
+    def parse(*arguments):
+        threads.put(threading.current_thread())
+        return _parse_chunk(*arguments)
+
+    async def read():
+        async with AsyncClient(store.client(make_client, block_size="64KiB")).open(store.put("f", data)) as file:
+            assert await file.pread(len(data) - 200_000, 200_000) == data[-200_000:]
+            assert await file.pread(len(data) // 2, 100) == data[len(data) // 2 :][:100]
+            return await asyncio.to_thread(threads.get, timeout=WAIT)
+
+    data, threads = written((1000,), columns=400), queue.SimpleQueue()
+    monkeypatch.setattr("warmfs.cache.prefetch.parquet.hints._parse_chunk", parse)
+    assert asyncio.run(read()) is not threading.current_thread()

@@ -73,6 +73,12 @@ def test_a_shuffled_reader_wastes_little(paths, count, seed):
     assert play(opened, listed=PHOTOS[:count])[1] < 0.2 * len(opened)
 
 
+def test_a_shuffled_reader_of_few_files_wastes_little_past_their_end():
+    orders = [random.Random(seed).sample(SHARDS[:20], 20) for seed in range(300)]
+    wasted = [play(opened, exists=set(opened))[1] for opened in orders]
+    assert max(wasted) / (20 + max(wasted)) < 0.2
+
+
 def test_order_is_found_again_after_a_long_shuffle():
     shuffled = random.Random(0).sample(PHOTOS, 500)
     assert play(shuffled + SHARDS[:100])[0] >= 80

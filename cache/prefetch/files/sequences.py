@@ -45,6 +45,7 @@ class _Track:
     stride: int = 1
     window: int = _FIRST_WINDOW
     hits_in_a_row: int = 0
+    is_proven: bool = False  # it has had `_SURE_HITS`
 
 
 @dataclass(slots=True, eq=False)
@@ -136,6 +137,7 @@ class FileSequences:
         track = hit.track
         track.guessed.discard(hit.position)
         track.hits_in_a_row += 1
+        track.is_proven |= track.hits_in_a_row >= _SURE_HITS
         if timing is Timing.STALE:
             track.window = max(track.window // 2, 1)
         elif not hit.is_free:  # a shuffled reader opens some guesses by chance, which must not earn more of them
@@ -152,6 +154,9 @@ class FileSequences:
         # Sequences that are read in turn share the room.
         turn = min(self._opens - track.opened.get(here - stride, self._opens - 1), MOST_AHEAD)
         depth = min(track.window, max(min(MOST_AHEAD, room // max(size, 1)) // turn, 1))
+        if not track.is_proven and (abs(stride) > 1 or len(track.opened) > 2 + track.hits_in_a_row):
+            # Among few files, chance often puts three opens in a line. So begin with one guess.
+            depth = min(depth, track.hits_in_a_row + 1)
         if len(track.guessed) > depth * _REFILL_AT and here + stride in track.guessed:
             return []
         room -= sum([each.size for each in ahead.values()])

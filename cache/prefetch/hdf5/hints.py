@@ -4,8 +4,9 @@ That covers a walk over a group's members, and a whole array or an even slice of
 """
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warmfs.cache.prefetch.hdf5.nodes import SIGNATURES, Kind, Node, base_address, read_node
@@ -19,6 +20,10 @@ _DEEPEST = 8  # levels of a tree, so that a damaged one with a cycle ends
 _GAIN = 16  # children that may lie ahead, for each one read
 _MOST_AHEAD = 256
 _LONGEST_STEP = 128
+_MOST_RUNS = 64
+_NODES_AHEAD = 4  # that are fetched when the children to advise lie in them
+_INDEX_WITHIN = 2**9  # a group's root node is written just after its header
+_LOOKS_PER_READ = 16
 _LONGEST_GAP = 2**14  # between children that share a request
 _STREAM = 8 * 2**20  # past this, chunks that adjoin are left to the policy for streams, whose requests are longer
 
@@ -38,13 +43,15 @@ class _Child(NamedTuple):
 
 @dataclass(slots=True)
 class _Run:
-    """Reads of children of one kind, in order and at even steps."""
+    """Reads on one level of one tree, in order and at even steps."""
 
     latest: _Child
     adjoining_from: int
     step: int = 0  # from the read before the latest
     count: int = 0  # of the children that were read in step
     ahead: int = 0  # of those that were advised and are not yet read
+    unopened: deque[_Child] = field(default_factory=lambda: deque(maxlen=_MOST_AHEAD))  # advised, not looked into
+    descends: bool = False  # the children are groups, and the reader goes into them
 
 
 class Hdf5Hints:
@@ -59,7 +66,7 @@ class Hdf5Hints:
         self._unsearched: tuple[int, int] | None = None  # a small read, whose bytes were not there when it was seen
         self._nodes: dict[int, Node] = {}  # by address, oldest first
         self._children: dict[int, _Child] = {}  # by offset
-        self._runs: dict[Kind, _Run] = {}
+        self._runs: dict[tuple[Kind, int], _Run] = {}  # by their tree's root too; the last used is last
 
     def advise(self, offset: int, end: int, limit: int) -> list[tuple[int, int]] | None:
         if not self._possible or (self._base is None and not self._recognise()):
@@ -69,10 +76,13 @@ class Hdf5Hints:
         self._unsearched = (offset, end) if end - offset <= _SEARCHED else None
         if (child := self._children.get(offset) or self._find_after_runs(offset)) is None:
             return None
-        run = self._learn(child)
-        if not run.count or offset - run.adjoining_from > _STREAM:
+        run, was_advised = self._learn(child)
+        if offset - run.adjoining_from > _STREAM:
             return None
-        return _merged(self._top_up(run, limit))
+        wanted = self._top_up(run, limit) if run.count else []
+        if outer := run if child.node.kind is Kind.OBJECTS else self._run_around(child.node):
+            wanted += self._look_into_groups(outer)
+        return _merged(wanted) if wanted or was_advised else None
 
     def _recognise(self) -> bool:
         if (head := self._peek(0, _HEAD)) is not None:
@@ -111,25 +121,44 @@ class Hdf5Hints:
 
     def _find_after_runs(self, offset: int) -> _Child | None:
         """A run may have gone on into a node whose own read went unseen."""
-        for run in self._runs.values():
-            for child in itertools.islice(self._after(run.latest), run.step if run.count else 0):
+        for run in self._latest_runs(4):
+            for child in itertools.islice(self._after(run.latest), max(run.step, _LOOKS_PER_READ) if run.count else 0):
                 if child.offset == offset:
                     return child
         return None
 
-    def _learn(self, child: _Child) -> _Run:
-        kind, offset = child.node.kind, child.offset
-        run = self._runs.get(kind)
+    def _latest_runs(self, count: int) -> Iterator[_Run]:
+        return itertools.islice(reversed(self._runs.values()), count)
+
+    def _root_of(self, node: Node) -> int:
+        for _ in range(_DEEPEST):
+            if (parent := self._children.get(node.address)) is None:
+                break
+            node = parent.node
+        return node.address
+
+    def _learn(self, child: _Child) -> tuple[_Run, bool]:
+        """The run that a read belongs to, and whether it had been advised."""
+        run = self._runs.pop(key := (child.node.kind, self._root_of(child.node)), None)
         if run and run.latest == child:
-            return run
-        if not run or (skipped := self._between(run.latest, child)) is None:
-            count = self._head_start(child, run)
-            run = self._runs[kind] = _Run(child, offset, min(count, 1), count)
-            return run
-        # Only the first read in a block is seen.
-        before, step = run.latest, len(skipped) + 1
+            was_advised = run.count > 0
+        elif run and (skipped := self._between(run.latest, child)) is not None:
+            was_advised = (len(skipped) + 1) % max(run.step, 1) == 0 and len(skipped) < run.ahead * run.step
+            self._go_on(run, child, skipped)
+        else:
+            was_advised, count = False, self._head_start(child)
+            run = _Run(child, child.offset, min(count, 1), count)
+        self._runs[key] = run
+        if len(self._runs) > _MOST_RUNS:
+            del self._runs[next(iter(self._runs))]
+        return run, was_advised
+
+    def _go_on(self, run: _Run, child: _Child, skipped: list[_Child]) -> None:
+        # Only the first read in a block is seen. Headers and nodes lie in blocks that were read for others.
+        before, step, offset = run.latest, len(skipped) + 1, child.offset
         seen_to = round_up(before.offset + before.size, self._block_size)
-        if all(before.offset < each.offset < seen_to for each in skipped):
+        is_index = child.node.kind is not Kind.CHUNKS
+        if all(before.offset < each.offset < seen_to or (is_index and self._peek(each.offset, 1)) for each in skipped):
             run.step, run.count, run.ahead = 1, run.count + step, max(run.ahead - step, 0) if run.step == 1 else 0
         elif step == run.step:
             run.count, run.ahead = run.count + 1, max(run.ahead - 1, 0)
@@ -138,7 +167,6 @@ class Hdf5Hints:
         if run.step > 1 or not before.offset < offset <= seen_to + self._block_size:
             run.adjoining_from = offset
         run.latest = child
-        return run
 
     def _between(self, earlier: _Child, later: _Child) -> list[_Child] | None:
         skipped: list[_Child] = []
@@ -148,11 +176,12 @@ class Hdf5Hints:
             skipped.append(each)
         return None
 
-    def _head_start(self, child: _Child, last_run: _Run | None) -> int:
+    def _head_start(self, child: _Child) -> int:
         """How many reads to credit a new run with."""
         if child.number:  # those before it may have been read unseen, from the file's first block
             return int(all(offset < self._block_size for offset, _ in child.node.children[: child.number]))
-        if last_run is None or last_run.step != 1:
+        last_run = next((run for run in self._latest_runs(_MOST_RUNS) if run.latest.node.kind is Kind.CHUNKS), None)
+        if child.node.kind is not Kind.CHUNKS or last_run is None or last_run.step != 1:
             return 0
         # A reader that took all of one array is likely to take all of the next.
         seen_to = round_up(last_run.latest.offset + last_run.latest.size, self._block_size)
@@ -163,14 +192,41 @@ class Hdf5Hints:
         most = min(_GAIN * (run.count + 1), _MOST_AHEAD, 4 * _MOST_AHEAD // run.step)
         if run.ahead > most // 2:  # so that requests stay large
             return []
-        wanted = []
+        wanted, child, is_cut_short = [], run.latest, False
         for number, child in enumerate(itertools.islice(self._after(run.latest), run.step - 1, None, run.step)):
             limit -= child.size
             if number == most or limit < 0:
                 break
             if number >= run.ahead:
                 wanted.append(child)
+        else:
+            is_cut_short = True
         run.ahead += len(wanted)
+        if run.latest.node.kind is Kind.OBJECTS:
+            run.unopened += wanted
+        if is_cut_short and (parent := self._children.get(child.node.address)):
+            later_nodes = itertools.islice(self._after(parent), _NODES_AHEAD)
+            wanted += [each for each in later_nodes if each.offset not in self._nodes]
+        return wanted
+
+    def _run_around(self, node: Node) -> _Run | None:
+        """The walk whose latest member is the group that has this root node."""
+        for run in self._latest_runs(4):
+            if run.latest.node.kind is Kind.OBJECTS and 0 < node.address - run.latest.offset < _INDEX_WITHIN:
+                run.descends = True
+                return run
+        return None
+
+    def _look_into_groups(self, run: _Run) -> list[_Child]:
+        """The first symbol table node of each group whose header has come. It often lies after the group's data."""
+        wanted = []
+        for _ in range(min(len(run.unopened), _LOOKS_PER_READ) if run.descends else 0):
+            if (data := self._peek(offset := run.unopened[0].offset, min(_INDEX_WITHIN, self._size - offset))) is None:
+                break
+            run.unopened.popleft()
+            node = self._node_at(offset + data.find(b"TREE"))
+            if node and node.kind is Kind.GROUP_NODES:
+                wanted.append(_Child(node, 0))
         return wanted
 
 

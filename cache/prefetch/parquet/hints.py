@@ -60,6 +60,14 @@ def _parse_chunk(data: bytes, at: int) -> tuple[_Chunk, int]:
     return (start, start + size) if start and size else (0, 0), at
 
 
+def footer_length(size: int, peek: Peek) -> int | None:
+    """0 if the file has no footer that can be used, and None if its end is not in memory."""
+    if (trailer := peek(max(size - _TRAILER, 0), _TRAILER)) is None:
+        return None
+    length = int.from_bytes(trailer[:4], "little")
+    return length if trailer[4:] == _MAGIC and length <= min(_LARGEST_FOOTER, size - _TRAILER - len(_MAGIC)) else 0
+
+
 class _Footer:
     """The row groups that hold bytes, parsed as far as asked. Damage raises ValueError or IndexError."""
 
@@ -186,13 +194,11 @@ class ParquetHints:
         return self._copied_to is not None
 
     def _find_footer(self) -> _Footer | None:
-        trailer = self._peek(self._size - _TRAILER, _TRAILER)
-        if trailer is None:
+        if (length := footer_length(self._size, self._peek)) is None:
             return None
-        length = int.from_bytes(trailer[:4], "little")
-        start = self._size - _TRAILER - length
-        if trailer[4:] != _MAGIC or not 0 < length <= _LARGEST_FOOTER or start < len(_MAGIC):
+        if not length:
             raise ValueError("no footer that can be used")
+        start = self._size - _TRAILER - length
         if (data := self._peek(start, length)) is not None:
             self._footer = _Footer(data, start)
             self._blocks = bytearray(ceil_div(self._size, self._block_size))
