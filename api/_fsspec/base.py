@@ -1,5 +1,6 @@
 """The base of the fsspec adapter: its client, its pickling, and the URI that each path stands for."""
 
+import functools
 from collections import deque
 from typing import Any, ClassVar
 
@@ -45,7 +46,12 @@ class BaseFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
-        path = super()._strip_protocol(stringify_path(path)).lstrip("/")
+        return cls._stripped(stringify_path(path))
+
+    @classmethod
+    @functools.lru_cache(maxsize=256)  # one `fsspec.open` asks five times
+    def _stripped(cls, path: str) -> str:
+        path = str(super()._strip_protocol(path)).lstrip("/")
         if cls.scheme:
             return path
         scheme, slash, rest = path.partition("/")

@@ -59,6 +59,7 @@ class Readahead:
             self._whole_file: WholeFilePrefetcher | None = None
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
             self._deferred: deque[tuple[int, int, int, bool]] | None = None  # reads for a pool thread to observe
+            self._is_catching_up = False
             self._run_length = 1  # of the last guess for a stream
             history.handles.add(self)
 
@@ -111,7 +112,9 @@ class Readahead:
             mutex.run_if_free(self._observe, run_start, offset, end, missed)
         else:
             deferred.append((run_start, offset, end, missed))
-            self._services.scheduler.executor.submit(lambda: mutex.post(self._observe_deferred))
+            if not self._is_catching_up:
+                self._is_catching_up = True
+                self._services.scheduler.executor.submit(lambda: mutex.post(self._observe_deferred))
 
     def close(self) -> bool:
         """Cancels the guesses, without waiting. Returns whether the handle was scanning, or read to the end."""
@@ -121,6 +124,7 @@ class Readahead:
         return self.scanning
 
     def _observe_deferred(self) -> None:
+        self._is_catching_up = False  # first, so that a read that comes from now on starts another job
         while self._deferred:
             self._observe(*self._deferred.popleft())
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import random
 
 import h5py
@@ -125,3 +126,34 @@ def test_h5py_gets_its_chunks_ahead_and_not_the_whole_file(store, make_client):
         assert (file["cube"][:, 70, 3] == local["cube"][:, 70, 3]).all()
     assert store.bytes_asked < len(data) / 2
     assert client.metrics().value("fetched_bytes_total", reason="guess") > len(data) / 8
+
+
+def test_arrays_that_are_read_in_turn_and_in_file_order_are_a_stream(store, make_client):
+    output, rng = io.BytesIO(), np.random.default_rng(0)
+    with h5py.File(output, "w", rdcc_nbytes=0) as file:
+        arrays = [file.create_dataset(f"v{number}", (100, 1024), "f8", chunks=(1, 1024)) for number in range(8)]
+        for step, array in itertools.product(range(100), arrays):
+            array[step] = rng.random(1024)
+    client = store.client(make_client, block_size="8KiB")
+    with client.open(store.put("f.h5", output.getvalue())) as raw, h5py.File(raw) as file:
+        arrays = list(file.values())
+        assert all(array[step].any() for step, array in itertools.product(range(100), arrays))
+    assert len(store.reads) < 300
+
+
+def test_an_array_that_is_read_backwards_in_pairs_soon_gets_no_advice():
+    data = written(chunks=(1, 64, 128))
+    hints = Hdf5Hints(len(data), BLOCK, lambda at, size: data[at : at + size])
+    reads = reads_of(data, lambda file: [file["cube"][step] for step in reversed(range(120))])
+    assert sum(size for read in reads for _, size in hints.advise(*read, PLENTY) or ()) < len(data) / 2
+
+
+def test_what_is_kept_of_nodes_that_overlap_is_bounded():
+    entries = (
+        b"SNOD\1\0\0\2" + at.to_bytes(8, "little") + bytes(16) + at.to_bytes(8, "little") for at in range(1, 10**5)
+    )
+    data = written((1, 8), (1, 8))[:4096].ljust(4096) + b"".join(entries)
+    hints = Hdf5Hints(len(data), BLOCK, lambda at, size: data[at : at + size])
+    for at in range(4096, 10**6, 40_000):
+        hints.advise(at, at + 100, PLENTY)
+    assert 0 < sum(len(node.children) for node in hints._nodes.values()) <= 2**14

@@ -26,6 +26,10 @@ _INDEX_WITHIN = 2**9  # a group's root node is written just after its header
 _LOOKS_PER_READ = 16
 _LONGEST_GAP = 2**14  # between children that share a request
 _STREAM = 8 * 2**20  # past this, chunks that adjoin are left to the policy for streams, whose requests are longer
+_INTERLEAVED_STREAM = 2**19  # the same, for the chunks of several arrays that are read in turn
+_MOST_NODES_SEARCHED = 16  # after one read; the first block may have eight times as many
+_RECENT_READS = 32
+_MOST_WARY = 16
 
 
 class _Child(NamedTuple):
@@ -67,6 +71,10 @@ class Hdf5Hints:
         self._nodes: dict[int, Node] = {}  # by address, oldest first
         self._children: dict[int, _Child] = {}  # by offset
         self._runs: dict[tuple[Kind, int], _Run] = {}  # by their tree's root too; the last used is last
+        self._known = 0  # children of `_nodes`
+        self._recent: deque[int] = deque(maxlen=_RECENT_READS)  # the roots of the last chunks' trees
+        self._adjoining = (0, 0)  # what the last chunks cover, with short gaps, whichever arrays they are of
+        self._least_count = 1  # of a run of chunks, before any is advised; it grows when advice goes unused
 
     def advise(self, offset: int, end: int, limit: int) -> list[tuple[int, int]] | None:
         if not self._possible or (self._base is None and not self._recognise()):
@@ -77,34 +85,49 @@ class Hdf5Hints:
         if (child := self._children.get(offset) or self._find_after_runs(offset)) is None:
             return None
         run, was_advised = self._learn(child)
-        if offset - run.adjoining_from > _STREAM:
+        least_count = sharers = 1
+        if child.node.kind is Kind.CHUNKS:
+            least_count, sharers = self._least_count, self._note_chunk(run, offset, end)
+        if offset - run.adjoining_from > _STREAM or (sharers > 1 and end - self._adjoining[0] > _INTERLEAVED_STREAM):
             return None
-        wanted = self._top_up(run, limit) if run.count else []
+        wanted = self._top_up(run, limit // sharers, _MOST_AHEAD // sharers) if run.count >= least_count else []
         if outer := run if child.node.kind is Kind.OBJECTS else self._run_around(child.node):
             wanted += self._look_into_groups(outer)
         return _merged(wanted) if wanted or was_advised else None
+
+    def _note_chunk(self, run: _Run, offset: int, end: int) -> int:
+        """Returns how many arrays are being read in turn."""
+        start, last_end = self._adjoining
+        self._adjoining = start if start <= offset and abs(offset - last_end) <= 4 * self._block_size else offset, end
+        self._recent.append(self._root_of(run.latest.node))
+        if run.count > 2 * _MOST_WARY:
+            self._least_count = 1
+        turns = [each for each, _ in itertools.groupby(self._recent)]
+        return len(set(turns)) if len(set(turns)) < len(turns) else 1
 
     def _recognise(self) -> bool:
         if (head := self._peek(0, _HEAD)) is not None:
             self._base = base_address(head)
             self._possible = self._base is not None
         if self._base is not None:
-            self._search(0, min(self._block_size, self._size))
+            self._search(0, min(self._block_size, self._size), 8 * _MOST_NODES_SEARCHED)
         return self._base is not None
 
-    def _search(self, offset: int, end: int) -> None:
+    def _search(self, offset: int, end: int, most: int = _MOST_NODES_SEARCHED) -> None:
         wider = min(max(end, offset + _SEARCHED), self._size)
         data = self._peek(offset, wider - offset) or self._peek(offset, end - offset) or b""
-        for match in itertools.islice(SIGNATURES.finditer(data), _MOST_AHEAD):
+        for match in itertools.islice(SIGNATURES.finditer(data), most):
             self._node_at(offset + match.start())
 
     def _node_at(self, address: int) -> Node | None:
         if (node := self._nodes.get(address)) is None:
             if (node := read_node(self._peek, address, self._base or 0, self._size)) is None:
                 return None
-            while len(self._children) > _MOST_KNOWN or len(self._nodes) > _MOST_KNOWN // 4:
+            self._known += len(node.children)
+            while self._known > _MOST_KNOWN:
                 for offset, _ in self._nodes.pop(next(iter(self._nodes))).children:
                     self._children.pop(offset, None)
+                    self._known -= 1
             self._nodes[address] = node
             self._children.update((offset, _Child(node, number)) for number, (offset, _) in enumerate(node.children))
         return node
@@ -146,6 +169,7 @@ class Hdf5Hints:
             was_advised = (len(skipped) + 1) % max(run.step, 1) == 0 and len(skipped) < run.ahead * run.step
             self._go_on(run, child, skipped)
         else:
+            self._break_off(run)
             was_advised, count = False, self._head_start(child)
             run = _Run(child, child.offset, min(count, 1), count)
         self._runs[key] = run
@@ -163,10 +187,15 @@ class Hdf5Hints:
         elif step == run.step:
             run.count, run.ahead = run.count + 1, max(run.ahead - 1, 0)
         else:
+            self._break_off(run)
             run.step, run.count, run.ahead = step, 0, 0
         if run.step > 1 or not before.offset < offset <= seen_to + self._block_size:
             run.adjoining_from = offset
         run.latest = child
+
+    def _break_off(self, run: _Run | None) -> None:
+        if run and run.latest.node.kind is Kind.CHUNKS and run.ahead > 2 * run.count:
+            self._least_count = min(2 * max(self._least_count, run.count), _MOST_WARY)
 
     def _between(self, earlier: _Child, later: _Child) -> list[_Child] | None:
         skipped: list[_Child] = []
@@ -188,8 +217,8 @@ class Hdf5Hints:
         left = itertools.islice(self._after(last_run.latest), _LONGEST_STEP)
         return last_run.count // _GAIN + 1 if last_run.count and all(each.offset < seen_to for each in left) else 0
 
-    def _top_up(self, run: _Run, limit: int) -> list[_Child]:
-        most = min(_GAIN * (run.count + 1), _MOST_AHEAD, 4 * _MOST_AHEAD // run.step)
+    def _top_up(self, run: _Run, limit: int, most: int) -> list[_Child]:
+        most = min(_GAIN * (run.count + 1), most, 4 * _MOST_AHEAD // run.step)
         if run.ahead > most // 2:  # so that requests stay large
             return []
         wanted, child, is_cut_short = [], run.latest, False

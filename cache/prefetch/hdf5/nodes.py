@@ -61,7 +61,11 @@ def read_node(peek: Peek, address: int, base: int, file_size: int) -> Node | Non
             kind, children = Kind.CHUNK_NODES, [(child, _METADATA) for child, _ in children]
     else:
         return None
-    if not children or not all(0 < child < file_size - base for child, _ in children):
+    if (
+        not children
+        or len(dict(children)) < len(children)
+        or not all(0 < child < file_size - base for child, _ in children)
+    ):
         return None
     return Node(address, kind, [(base + child, size) for child, size in children])
 
