@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from warmfs import _moved  # noqa: F401
 from warmfs._client import Client
 from warmfs._default import on_default_client as _on_default_client
+from warmfs._files.decoding import DecompressingReader, TextReader
+from warmfs._files.reader import BinaryReader
+from warmfs._files.writer import BinaryWriter, TextWriter
 from warmfs._install import install
 from warmfs._prometheus import prometheus_collector
 from warmfs.core.abilities import Ability
@@ -28,12 +31,13 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.core.metrics import Metrics
 from warmfs.registry.options import UNSET, OptionInfo, Options, option
 from warmfs.registry.options.values import Duration, Size
 from warmfs.registry.plugin import FileSystem, Reply
 
+attributes = _on_default_client(Client.attributes)
 configure = _on_default_client(Client.configure)
 copy = _on_default_client(Client.copy)
 exists = _on_default_client(Client.exists)
@@ -44,10 +48,10 @@ isdir = _on_default_client(Client.isdir)
 isfile = _on_default_client(Client.isfile)
 list_options = _on_default_client(Client.list_options)
 listdir = _on_default_client(Client.listdir)
+local_path = _on_default_client(Client.local_path)
 makedirs = _on_default_client(Client.makedirs)
 metrics = _on_default_client(Client.metrics)
 mkdir = _on_default_client(Client.mkdir)
-open = _on_default_client(Client.open)
 prefetch = _on_default_client(Client.prefetch)
 read = _on_default_client(Client.read)
 read_many = _on_default_client(Client.read_many)
@@ -59,14 +63,20 @@ rmdir = _on_default_client(Client.rmdir)
 rmtree = _on_default_client(Client.rmtree)
 scandir = _on_default_client(Client.scandir)
 schemes = _on_default_client(Client.schemes)
+sign = _on_default_client(Client.sign)
 stat = _on_default_client(Client.stat)
+sync = _on_default_client(Client.sync)
 unregister = _on_default_client(Client.unregister)
+versions = _on_default_client(Client.versions)
 walk = _on_default_client(Client.walk)
 write = _on_default_client(Client.write)
 
 if _TYPE_CHECKING:
     from warmfs import aio as aio
+
+    open = Client().open  # type: ignore[assignment]  # a wrapper would lose the overloads
 else:
+    open = _on_default_client(Client.open)
 
     def __getattr__(name: str) -> object:
         """Imports `warmfs.aio` when it is first named, since asyncio is slow to load."""
@@ -79,8 +89,12 @@ __all__ = [
     "UNSET",
     "Ability",
     "AlreadyExistsError",
+    "Attributes",
+    "BinaryReader",
+    "BinaryWriter",
     "Client",
     "DataLossError",
+    "DecompressingReader",
     "Duration",
     "Error",
     "FailedPreconditionError",
@@ -99,8 +113,11 @@ __all__ = [
     "Reply",
     "ResourceExhaustedError",
     "Size",
+    "TextReader",
+    "TextWriter",
     "UnavailableError",
     "UnsupportedError",
+    "attributes",
     "configure",
     "copy",
     "exists",
@@ -112,6 +129,7 @@ __all__ = [
     "isfile",
     "list_options",
     "listdir",
+    "local_path",
     "makedirs",
     "metrics",
     "mkdir",
@@ -129,8 +147,11 @@ __all__ = [
     "rmtree",
     "scandir",
     "schemes",
+    "sign",
     "stat",
+    "sync",
     "unregister",
+    "versions",
     "walk",
     "write",
 ]

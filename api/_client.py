@@ -5,20 +5,26 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
 
 from warmfs._files import version_pin
-from warmfs._files.decoding import decoded
+from warmfs._files.decoding import DecompressingReader, TextReader, decoded
 from warmfs._files.modes import parse_mode
-from warmfs._files.reader import Reader
-from warmfs._files.writer import check_bytes, open_writer
+from warmfs._files.reader import BinaryReader
+from warmfs._files.typed import ReadBinary, ReadText, WriteBinary, WriteText
+from warmfs._files.writer import BinaryWriter, TextWriter, check_bytes, open_binary_writer, open_writer
 from warmfs._locator import Locator, Overrides
-from warmfs._ops import copying, folders, listing, prefetching, reading, removing
+from warmfs._ops import copying, describing, folders, listing, prefetching, reading, removing
+from warmfs._ops.local_copy import local_path
 from warmfs._ops.read_many import read_many
+from warmfs._ops.sync.running import Sync
 from warmfs._runtime import Config, ResolvedUri, Runtime
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError, NotDirectoryError, NotFoundError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.core.metrics import Metrics
 from warmfs.core.uri import UriLike
 from warmfs.registry.options import OptionInfo
@@ -65,6 +71,84 @@ class Client:
         view._locate, view._base = Locator(self._runtime, overrides), self._base or self
         return view
 
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: ReadBinary = ...,
+        *,
+        encoding: None = ...,
+        errors: None = ...,
+        newline: None = ...,
+        compression: None = ...,
+        **per_file_options: Any,
+    ) -> BinaryReader: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: ReadBinary = ...,
+        *,
+        encoding: None = ...,
+        errors: None = ...,
+        newline: None = ...,
+        compression: str | None,
+        **per_file_options: Any,
+    ) -> BinaryReader | DecompressingReader: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: WriteBinary,
+        *,
+        encoding: None = ...,
+        errors: None = ...,
+        newline: None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> BinaryWriter: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: ReadText,
+        *,
+        encoding: str | None = ...,
+        errors: str | None = ...,
+        newline: str | None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> TextReader: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: WriteText,
+        *,
+        encoding: str | None = ...,
+        errors: str | None = ...,
+        newline: str | None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> TextWriter: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: str,
+        *,
+        encoding: str | None = ...,
+        errors: str | None = ...,
+        newline: str | None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> Any: ...
     def open(
         self,
         /,
@@ -80,24 +164,26 @@ class Client:
         """Opens a file, as the built-in `open` does. Text is UTF-8 by default.
 
         A file opened "rb" reads one version, and has a thread-safe `pread(offset, size)`. A later read raises
-        FileChangedError if that version is gone. `compression` is None, "infer" (from the name), "gzip", "bz2" or
-        "xz". Raises NotFoundError, IsDirectoryError, or InvalidArgumentError for a wrong argument or option.
-        Reading compressed data that is damaged or cut short raises DataLossError.
+        FileChangedError if that version is gone. `compression` is None, "infer" (from the name), "gzip", "bz2",
+        "xz" or "zstd". Raises NotFoundError, IsDirectoryError, or InvalidArgumentError for a wrong argument or option.
+        Reading compressed data that is damaged or cut short raises DataLossError. A file that is open for reading has
+        `info`, and the option `version_id` opens an old version.
 
         In modes w, x and a the file appears, whole, at `close`. An exception in the `with` block, or dropping the
         handle unclosed, leaves the old file. Mode x raises AlreadyExistsError, here or at `close`. Mode a raises
-        FileChangedError at `close` if the file changed meanwhile.
+        FileChangedError at `close` if the file changed meanwhile, and so does any write if the file is not at the
+        option `if_version`.
         """
-        file = self._locate(uri, per_file_options)
+        locate = self._locate.including(uri)
+        file = locate(uri, per_file_options)
         parsed = parse_mode(mode, encoding, errors, newline, compression, file.remote.uri)
         if parsed.action != "r":
             return open_writer(self._runtime, file, parsed)
-        return decoded(self._open_reader(file, per_file_options), parsed)
+        return decoded(self._open_reader(file.to_read(), locate.options_for(file.scheme, per_file_options)), parsed)
 
-    def _open_reader(self, file: ResolvedUri, per_file_options: Mapping[str, Any]) -> Reader:
-        options = self._locate.options_for(file.scheme, per_file_options)
+    def _open_reader(self, file: ResolvedUri, options: Mapping[str, Any]) -> BinaryReader:
         unpickle = functools.partial(_unpickle_reader, self, file.address, file.remote.uri, options)
-        return Reader(version_pin.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
+        return BinaryReader(version_pin.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
 
     def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
         """`size` bytes of one version from `offset`, or with None all the rest; fewer only at the end of the file.
@@ -132,11 +218,34 @@ class Client:
         """
         prefetching.prefetch(self._locate, uris, CancelToken())
 
-    def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
-        """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like."""
+    def write(self, /, uri: UriLike, data: "ReadableBuffer", **per_file_options: Any) -> FileInfo:
+        """Makes or replaces a file, all or nothing. InvalidArgumentError unless `data` is bytes-like.
+
+        It returns what the store's reply says of the new file, which may lack a time or a version. With `if_version`,
+        it raises FileChangedError and writes nothing unless the file is at that version.
+        """
         check_bytes(data)
-        with self.open(uri, "wb") as file:
+        with open_binary_writer(self._runtime, self._locate(uri, per_file_options)) as file:
             file.write(data)
+        return file.written
+
+    def attributes(self, uri: UriLike) -> Attributes:
+        """A file's content type and metadata, never cached. UnsupportedError if its store keeps none."""
+        return describing.attributes(self._locate(uri))
+
+    def versions(self, uri: UriLike) -> list[FileInfo]:
+        """The versions that the store keeps of a file, newest first, even if it has been removed since.
+
+        Give one's `version_id` to `open` or `copy`. Raises NotFoundError or UnsupportedError.
+        """
+        return describing.versions(self._locate(uri))
+
+    def sign(self, uri: UriLike, *, expires: str | float | timedelta = "1h", method: str = "GET") -> str:
+        """A URL with which anyone can "GET" or "PUT" this file, for up to 7 days. It is a secret.
+
+        UnsupportedError if the store, or these credentials, cannot sign one.
+        """
+        return describing.sign(self._locate(uri), expires, method)
 
     def stat(self, uri: UriLike) -> FileInfo:
         """Describes a file or folder, as of at most `stat_max_age` ago. NotFoundError if there is neither."""
@@ -162,7 +271,7 @@ class Client:
 
     def listdir(self, uri: UriLike) -> list[str]:
         """The sorted bare names in a folder, never cached. Raises NotFoundError or NotDirectoryError."""
-        return listing.listdir(self._locate, uri)
+        return listing.listdir(self._locate.including(uri), uri)
 
     def scandir(self, uri: UriLike, *, recursive: bool = False) -> Iterator[tuple[str, FileInfo]]:
         """The full URI and the info of each file and folder in a folder, lazily, in the store's order.
@@ -170,12 +279,12 @@ class Client:
         With `recursive` it goes to any depth, a folder before its contents, and follows no link. Errors are as for
         `listdir`, and are raised as the entries are taken.
         """
-        return listing.scandir(self._locate, self._locate(uri).address, recursive)
+        return listing.scandir(self._locate.including(uri), self._locate(uri).address, recursive)
 
     def walk(self, uri: UriLike) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, top down and with sorted names, but errors are raised. Links are listed and not followed."""
         self._locate(uri)  # a wrong URI is refused now, though nothing is listed until the first step
-        return listing.walk(self._locate, uri)
+        return listing.walk(self._locate.including(uri), uri)
 
     def glob(self, pattern: UriLike) -> list[str]:
         """The sorted full URIs of the files and folders that match. A listing that fails is raised.
@@ -183,7 +292,7 @@ class Client:
         `*`, `?` and `[...]` match within a name, dot files included, and `**` any number of folders. A final "/"
         matches only folders. InvalidArgumentError for a pattern of more than 4,096 characters.
         """
-        return listing.glob(self._locate, pattern)
+        return listing.glob(self._locate.including(pattern), pattern)
 
     def mkdir(self, uri: UriLike) -> None:
         """Makes a folder; on an object store, that writes nothing. Raises AlreadyExistsError or NotFoundError."""
@@ -191,7 +300,7 @@ class Client:
 
     def makedirs(self, uri: UriLike, *, exist_ok: bool = False) -> None:
         """Makes a folder and its parents. AlreadyExistsError for a file, and for a folder unless `exist_ok`."""
-        folders.makedirs(self._locate, self._locate(uri), exist_ok)
+        folders.makedirs(self._locate.including(uri), self._locate(uri), exist_ok)
 
     def remove(self, uri: UriLike) -> None:
         """Removes a file or a link. Raises NotFoundError or IsDirectoryError."""
@@ -207,18 +316,39 @@ class Client:
         Raises NotFoundError or NotDirectoryError, and InvalidArgumentError for the root of a whole store or, except
         on an object store, a path that ends in "." or "..".
         """
-        removing.rmtree(self._locate, self._locate(uri))
+        removing.rmtree(self._locate.including(uri), self._locate(uri))
 
-    def copy(self, src: UriLike, dst: UriLike) -> None:
+    def copy(self, /, src: UriLike, dst: UriLike, **per_file_options: Any) -> None:
         """Copies one file to exactly `dst`, replacing it, all or nothing. The schemes may differ.
 
-        Raises NotFoundError or IsDirectoryError. Copying a file onto itself leaves it as it is.
+        Raises NotFoundError or IsDirectoryError. Copying a file onto itself leaves it as it is, but for the
+        `content_type` or `metadata` given. `version_id` is for the source, and the other options for the copy.
         """
-        copying.copy(self._runtime, self._locate(src), self._locate(dst))
+        if per_file_options:
+            copying.copy_with_options(self._locate, src, dst, per_file_options)
+        else:
+            copying.copy(self._runtime, self._locate(src), self._locate(dst))
 
     def rename(self, src: UriLike, dst: UriLike) -> None:
         """Moves one file as `copy` would copy it. On an object store, or between stores, that is not atomic."""
         copying.rename(self._runtime, self._locate(src), self._locate(dst))
+
+    def sync(self, src: UriLike, dst: UriLike, *, delete: bool = False) -> None:
+        """Makes the folder `dst` hold what the folder `src` does, copying in parallel only the files that differ.
+
+        It is safe to interrupt and repeat. With `delete`, what `src` lacks is removed from `dst`, unless a listing or
+        a copy failed. It copies all that it can, and then raises the first error. Raises NotFoundError or
+        NotDirectoryError for `src`, and InvalidArgumentError if one folder lies in the other.
+        """
+        Sync(self._locate, src, dst, delete, CancelToken()).run()
+
+    def local_path(self, uri: UriLike) -> AbstractContextManager[Path]:
+        """For a `with` block: a read-only local file that holds one version, and has the same suffix.
+
+        With `cache_dir` it is kept there, and downloaded once for all processes; else it is temporary. A local file
+        is given as it is. ResourceExhaustedError if it is larger than `disk_max_bytes` or the free space.
+        """
+        return local_path(self._runtime, self._locate(uri))
 
     def invalidate(self, uri: UriLike | None = None) -> None:
         """Forgets what is cached about a URI and all below it, or with None about everything, in memory and on disk."""
@@ -305,7 +435,7 @@ def _unpickle_client(identity: bytes, registry: Registry, explicit: Explicit, re
 
 def _unpickle_reader(
     client: Client, uri: str, name: str, options: Mapping[str, Any], info: FileInfo, position: int
-) -> Reader:
+) -> BinaryReader:
     runtime = client._runtime
-    version = version_pin.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False), info)
-    return Reader(version, name, functools.partial(_unpickle_reader, client, uri, name, options), position)
+    version = version_pin.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False).to_read(), info)
+    return BinaryReader(version, name, functools.partial(_unpickle_reader, client, uri, name, options), position)

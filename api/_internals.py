@@ -3,24 +3,26 @@
 They reach the runtime, the caches and the file objects only through this module, so those can change without them.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from warmfs._client import Client
-from warmfs._files.decoding import COMPRESSION_MODULES
-from warmfs._files.writer import FileWriter
+from warmfs._files import compression
+from warmfs._files.writer import BinaryWriter
 from warmfs._locator import Overrides
-from warmfs._ops import copying, globbing, listing, reading, tree
+from warmfs._ops import copying, globbing, listing, paths, reading, removing, tree
+from warmfs._ops.sync.running import Sync
 from warmfs._ops.walking import Step, Walker
 from warmfs._runtime import Config
+from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import NO_TIER
+from warmfs.core.errors import UnsupportedError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.uri import is_below
 from warmfs.registry.plugin import FileSystem
 from warmfs.registry.schemes import Registry
-
-COMPRESSIONS = tuple(COMPRESSION_MODULES)  # those that `Client.open` takes
 
 Progress = Callable[[int], None]  # is told of each piece's size, for bytes that pass through this process
 
@@ -79,8 +81,8 @@ class ClientInternals:
         """The instance that serves a URI."""
         return self._locate(uri).remote.handle.plugin
 
-    def same_store(self, one: str, other: str) -> bool:
-        return copying.same_store(self._locate(one), self._locate(other))
+    def lies_in(self, inner: str, outer: str) -> bool:
+        return paths.lies_in(self._locate(inner), self._locate(outer))
 
     # Listing, under the rules of `tree`
 
@@ -111,6 +113,16 @@ class ClientInternals:
     def copy(self, source: str, target: str, progress: Progress) -> None:
         copying.copy(self._runtime, self._locate(source), self._locate(target), progress)
 
+    def move(self, source: str, target: str, progress: Progress) -> None:
+        copying.rename(self._runtime, self._locate(source), self._locate(target), progress)
+
+    def plan_sync(self, source: str, target: str, delete: bool) -> Sync:
+        return Sync(self._locate, source, target, delete, CancelToken())
+
+    def rmtree(self, uri: str, progress: Progress) -> None:
+        """Here, `progress` counts entries."""
+        removing.rmtree(self._locate, self._locate(uri), progress)
+
     def download(self, source: str, local_path: str, progress: Progress) -> None:
         """As `copy`, but the overrides, which are meant for the store, do not apply to the local file."""
         copying.copy(self._runtime, self._locate(source), self._runtime.locate(os.path.abspath(local_path)), progress)
@@ -135,11 +147,18 @@ class ClientInternals:
         return DiskUsage(files, size)
 
 
+def serves_compression(name: str) -> bool:
+    """Whether `Client.open` takes it, with what is installed."""
+    with contextlib.suppress(KeyError, UnsupportedError):
+        return bool(compression.library(name))
+    return False
+
+
 def has_wildcards(text: str) -> bool:
     return globbing.WILDCARD.search(text) is not None
 
 
 def commit_if_dropped(file: object) -> None:
     """Makes a file that is open for writing appear even if it is never closed. Does nothing to a reader."""
-    if isinstance(writer := getattr(file, "buffer", file), FileWriter):
+    if isinstance(writer := getattr(file, "buffer", file), BinaryWriter):
         writer.commit_if_dropped = True

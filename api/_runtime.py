@@ -15,13 +15,15 @@ from warmfs.cache.engine import Engine
 from warmfs.cache.fetch.scheduler import CallerScheduler, Scheduler
 from warmfs.cache.read_options import Purpose, ReadOptions
 from warmfs.cache.tier import NO_TIER, Tier
-from warmfs.core.errors import FailedPreconditionError
+from warmfs.core.abilities import Ability
+from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError
 from warmfs.core.metrics import Metrics, Recorder
 from warmfs.core.process import forking
 from warmfs.core.sync import threads
 from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.slots import Slots
-from warmfs.core.uri import UriLike, is_below, split_uri
+from warmfs.core.uri import UriLike, is_below, split_uri, split_warm_path
+from warmfs.registry.dispatch.old_version import OldVersionHandle
 from warmfs.registry.dispatch.plugin_handle import PluginHandle
 from warmfs.registry.dispatch.remote_file import RemoteFile
 from warmfs.registry.options.core import ClientOptions, ScopedOptions
@@ -51,6 +53,18 @@ class ResolvedUri(NamedTuple):
     def address(self) -> str:
         """The full URI, secrets included."""
         return f"{self.scheme}://{self.remote.path}"
+
+    def to_read(self) -> "ResolvedUri":
+        """The file itself, or the old version of it that the options name."""
+        if self.options.if_version is not None:
+            raise InvalidArgumentError(f"{self.remote.uri}: 'if_version' is for writing; to read, give 'version_id'")
+        if (version_id := self.options.version_id) is None:
+            return self
+        remote = self.remote
+        remote.require(Ability.OLD_VERSIONS, "old versions")
+        if not version_id.strip():
+            raise InvalidArgumentError(f"{remote.uri}: the option 'version_id' is empty", filename=remote.uri)
+        return self._replace(remote=RemoteFile(OldVersionHandle(remote.handle, version_id.strip()), remote.path))
 
     @property
     def read_options(self) -> ReadOptions:
@@ -107,12 +121,19 @@ class Runtime:
         tier: Tier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
         return tier
 
+    def split(self, uri: UriLike) -> tuple[str, str]:
+        """As `split_uri`. A warm:// URL stands for the URI inside it, unless a plugin has taken that scheme."""
+        scheme, path = split_uri(uri)
+        if scheme == "warm" and not self.config.registry.is_registered(scheme):
+            return split_warm_path(path)
+        return scheme, path
+
     def locate(self, uri: UriLike, overrides: Mapping[str, object] = {}, *, per_file_only: bool = True) -> ResolvedUri:
         if self.closed:
             raise FailedPreconditionError("the client is closed")
         if leftovers.under_way:
             leftovers.wait()
-        scheme, path = split_uri(uri)
+        scheme, path = self.split(uri)
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
         remote = RemoteFile(self._handle_for(resolved), path, settings.scope_finder(registry, scheme))
@@ -176,6 +197,10 @@ class Runtime:
                 ("evicted_bytes_total", "memory"): memory.evicted,
                 ("cached_bytes", "memory"): memory.size if engine.table.cache_enabled else 0,
                 ("inflight_bytes",): memory.arriving,
+                ("read_bytes_total",): memory.read + self.direct_engine.memory.read,
+                ("guessed_bytes_read_total",): memory.guesses_read,
+                ("refetched_bytes_total",): engine.services.refetches.size,
+                **{("wait_seconds_total", cause): seconds for cause, seconds in engine.services.wait_seconds.items()},
             }
         )
 

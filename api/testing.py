@@ -4,9 +4,15 @@ from collections.abc import Callable
 
 import pytest
 
-pytest.register_assert_rewrite("warmfs._conformance.folders", "warmfs._conformance.reads", "warmfs._conformance.writes")
+pytest.register_assert_rewrite(
+    "warmfs._conformance.abilities",
+    "warmfs._conformance.folders",
+    "warmfs._conformance.reads",
+    "warmfs._conformance.writes",
+)
 
 from warmfs._client import Client  # noqa: E402
+from warmfs._conformance.abilities import AbilityTests  # noqa: E402
 from warmfs._conformance.folders import FolderTests, ListingTests  # noqa: E402
 from warmfs._conformance.reads import ReadTests, VersionTests  # noqa: E402
 from warmfs._conformance.subject import Subject  # noqa: E402
@@ -15,7 +21,7 @@ from warmfs._conformance.writes import CopyTests, WriteTests  # noqa: E402
 __all__ = ["PluginTests"]
 
 
-class PluginTests(ReadTests, VersionTests, ListingTests, WriteTests, CopyTests, FolderTests):
+class PluginTests(ReadTests, VersionTests, ListingTests, WriteTests, CopyTests, FolderTests, AbilityTests):
     """Subclass it under a name that starts with `Test`, and supply three fixtures.
 
     `client` is a `warmfs.Client` that has the plugin. `root` is the URI of a folder that is empty for each test, with

@@ -16,7 +16,7 @@ from warmfs.cache.prefetch.scan_evictor import ScanEvictor
 from warmfs.cache.read_plan import Demand, ReadPlan
 from warmfs.cache.spans import Span, batches, blocks_of, merged_spans, run_length, widened
 from warmfs.cache.task import ReadSteps
-from warmfs.cache.tier import NO_TIER_FILE
+from warmfs.cache.tier import NO_TIER_FILE, Consume
 from warmfs.core.arithmetic import ceil_div
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.source import Source
@@ -77,6 +77,7 @@ class BlockReader:
         if (data := copy_if_cached(blocks, offset, end)) is None:
             return None
         is_repeated = True
+        memory.read += len(data)
         for block in blocks:
             block.used_at, is_repeated = memory.tick(), is_repeated and block.state == READ
             if block.state == DEMANDED:
@@ -104,6 +105,7 @@ class BlockReader:
                 blocks = blocks_of(offset, end, file.block_size)
                 if (data := file.tier.read_bytes(blocks)) is not None:
                     self.engine.memory.misses += len(blocks)
+                    self.engine.memory.read += len(data)
                     return data
             output = io.BytesIO(bytes(end - offset))
             with output.getbuffer() as view:
@@ -115,7 +117,7 @@ class BlockReader:
         yield from self._scan(
             offset, end, run_start, lambda blocks: output.writelines(each.view(offset, end) for each in blocks), token
         )
-        output.truncate()
+        self.engine.memory.read += output.truncate()
         return output.getvalue()
 
     def read_in_block(self, offset: int, size: int, run_start: int) -> ReadSteps[bytes]:
@@ -134,6 +136,7 @@ class BlockReader:
             while filled + size <= room and (count := file.tier.read_run(index, output[filled:room])):
                 filled, index = filled + count * size, index + count
                 self.engine.memory.misses += count
+                self.engine.memory.read += count * size
             if filled == len(output):
                 return filled
         # Released, or an error's traceback would keep the buffer from being resized or freed.
@@ -186,6 +189,10 @@ class BlockReader:
 
         return self._scan(0, LARGEST_FILE, 0, save)
 
+    def pass_on(self, offset: int, consume: Consume) -> ReadSteps[None]:
+        """The rest of the file, a block at a time, with no copy."""
+        return self._scan(offset, LARGEST_FILE, 0, lambda blocks: [consume(each.view(offset)) for each in blocks])
+
     def _note(self, offset: int, end: int) -> None:
         file = self.file
         if self._mode == "auto" and file.size and offset < min(end, file.size):
@@ -216,6 +223,7 @@ class BlockReader:
             joined[0] = b"".join([block.view(offset, copy_to) for block in blocks])
 
         yield from self._scan(offset, end, run_start, join, token, LARGEST_FILE)
+        self.engine.memory.read += len(joined[0])
         return joined[0]
 
     def _copy(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
@@ -229,6 +237,7 @@ class BlockReader:
                 filled += len(view)
 
         yield from self._scan(offset, end, run_start, copy)
+        self.engine.memory.read += filled
         return filled
 
     def _scan(
@@ -352,8 +361,12 @@ class BlockReader:
     def _mark_read(self, blocks: list[Block]) -> list[tuple[Block, bool]]:
         """Returns the blocks that nobody had read before, each with whether it was a guess."""
         first_reads = [(each, each.state == GUESSED) for each in blocks if each.state in (DEMANDED, GUESSED)]
+        memory = self.engine.memory
         for block in blocks:
-            block.state, block.used_at = READ, self.engine.memory.tick()
+            block.state, block.used_at = READ, memory.tick()
+            if block.is_unread_guess:
+                block.is_unread_guess = False
+                memory.guesses_read += block.size
         return first_reads
 
     def _end_batch(self, read: ReadPlan, blocks: list[Block], first_reads: list[tuple[Block, bool]]) -> None:

@@ -57,7 +57,9 @@ class Engine:
                     value: T = end.value
                     return value
                 if result is not None:
+                    began = self.services.now()
                     self.scheduler.wait(result)
+                    self.services.waited(result, began)
         except BaseException:
             steps.close()
             raise

@@ -11,6 +11,7 @@ from warmfs.cache.fetch.scheduler import CallerScheduler
 from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.task import CancelToken, ReadSteps
+from warmfs.cache.tier import Consume, LoadOnly
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.process import collector
@@ -42,6 +43,18 @@ def open_file(
     return FileReader(BlockReader(engine, file, source, options.readahead, size is not None, may_block=may_block))
 
 
+def download(engine: Engine, source: Source, info: FileInfo, token: CancelToken, consume: Consume) -> None:
+    """Passes on one version for a caller that stores it whole, so no tier keeps its blocks as well."""
+    file = CachedFile(source.key, info, engine.block_size, private=True)
+    file.tier = LoadOnly(engine.tier.file(source.key, info, file.block_size))
+    engine.mutex.post(engine.table.add, file)
+    reader = FileReader(BlockReader(engine, file, source, "off", True))
+    try:
+        reader.pass_all(consume, token)
+    finally:
+        reader.close()
+
+
 class FileReader:
     """One handle's reads of one version. Any thread may call it. Its methods take the arguments of `BlockReader`'s."""
 
@@ -66,6 +79,19 @@ class FileReader:
     def load(self, token: CancelToken) -> None:
         """It stops early, with FailedPreconditionError, once `token` is cancelled."""
         self.run(BlockReader.load, lambda: self._between_batches(token))
+
+    def pass_all(self, consume: Consume, token: CancelToken) -> None:
+        """As `load`, for the caller rather than the tiers."""
+        position = 0
+
+        def take(piece: memoryview) -> None:
+            nonlocal position
+            if token.cancelled:
+                raise FailedPreconditionError("the download was interrupted")
+            consume(piece)
+            position += len(piece)
+
+        self.run(lambda reader: reader.pass_on(position, take))  # after a stall, it goes on from there
 
     def drop(self) -> None:
         """Forgets this version, which the store no longer has."""

@@ -1,7 +1,7 @@
 """Work for the scheduler, the results that it gives, and how it is cancelled."""
 
 from collections.abc import Generator, Hashable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from warmfs.core.process import collector
 from warmfs.core.sync.completion import Completion
@@ -10,6 +10,7 @@ from warmfs.core.sync.slots import SlotClaim
 
 T = TypeVar("T")
 
+Cause = Literal["check", "data"]
 Wait = None | float | Completion[Any]
 TaskSteps = Generator[Wait, None, T]
 """A task yields None between steps. Seconds or a completion make it wait for them, holding no thread and no slot."""
@@ -61,6 +62,11 @@ class TaskResult(Completion[T]):
     def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
         super().finish(value, error)
         self.task = None
+
+    @property
+    def cause(self) -> Cause:
+        """Once it is done, what its readers turn out to have waited for."""
+        return "data"
 
     def raise_if_stalled(self) -> None:
         """StalledError if the task gave up during a stall. Another would too, before its reader could notice why."""

@@ -6,10 +6,20 @@ Any thread may call a tier, and it never raises for a fault of its own: that is 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from warmfs.cache.task import CancelToken
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey
 
 Unlock = Callable[[], None]
+Consume = Callable[[memoryview], object]  # it must not keep the view
+Download = Callable[[Consume], None]  # passes on all of a file's bytes, in order
+
+
+class Held(NamedTuple):
+    """A local file that stays until it is released."""
+
+    path: str
+    release: Callable[[], None]
 
 
 class Loan(Protocol):
@@ -87,6 +97,22 @@ class TierFile:
             then()
 
 
+class LoadOnly(TierFile):
+    """Gives the whole blocks that a tier has, and adds none."""
+
+    def __init__(self, file: TierFile) -> None:
+        self._file = file
+
+    def has(self, index: int) -> bool:
+        return self._file.has(index)
+
+    def is_quick(self) -> bool:
+        return self._file.is_quick()
+
+    def readinto(self, index: int, view: memoryview) -> bool:
+        return self._file.readinto(index, view)
+
+
 class Tier:
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> TierFile:
         """`info` has a version and a size. This does no I/O."""
@@ -102,6 +128,16 @@ class Tier:
 
     def share_check(self, key: FileKey, identity: str, check: Check) -> None:
         """Remembers the check and its version, in the background. It has a size, and is in Unix time."""
+
+    def hold_whole(
+        self, key: FileKey, info: FileInfo, suffix: str, download: Download, patience: float, token: CancelToken
+    ) -> Held | None:
+        """This version as a local file, which one of the tier's users downloads. None if it cannot be kept now.
+
+        It waits for another's download until that is silent for `patience` seconds. It raises what `download` does,
+        and ResourceExhaustedError for a file that could never fit.
+        """
+        return None
 
     def try_lock_opening(self, key: FileKey) -> Unlock | None:
         """Claims a file's first request. The function that ends the claim, or None if another user has it."""

@@ -107,6 +107,10 @@ class UnavailableError(Error):
     _errno = errnos.EHOSTUNREACH
 
 
+class ThrottledError(UnavailableError):
+    """The store asked for fewer requests. It is retried, so callers never see it."""
+
+
 class ResourceExhaustedError(Error):
     """A disk, a quota or a stated limit is used up."""
 

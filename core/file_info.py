@@ -1,6 +1,7 @@
 """Facts about a file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 
 LARGEST_FILE = 2**62  # stands for "to the end", and still fits a signed 64-bit offset when one is added
 
@@ -12,6 +13,7 @@ class FileInfo:
     `size` is None if unknown, and `mtime` is Unix seconds. `version` must change whenever the bytes do: it lets
     cached bytes be reused across opens. `validator` is a weaker mark, such as a weak ETag, that is only compared
     between the replies to one handle. With `is_link`, the rest describes what a symbolic link leads to.
+    `version_id` names this version on a store that keeps old ones; `versions` and `write` fill it in.
     """
 
     size: int | None
@@ -20,6 +22,24 @@ class FileInfo:
     mtime: float | None = None
     is_dir: bool = False
     is_link: bool = False
+    version_id: str | None = None
+
+
+def _restore(info: FileInfo, state: list[object]) -> None:
+    """An earlier release's pickle lacks the later fields."""
+    for number, each in enumerate(fields(info)):
+        object.__setattr__(info, each.name, state[number] if number < len(state) else each.default)
+
+
+FileInfo.__setstate__ = _restore  # type: ignore[attr-defined]  # the decorator of early 3.11 would replace a method
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Attributes:
+    """What is stored with a file, and listings do not give: its media type, and the user's own metadata."""
+
+    content_type: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 def same_file(known: FileInfo, seen: FileInfo) -> bool:

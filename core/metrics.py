@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.process import forking
+from warmfs.core.summary import summarise
 
 Series = tuple[str, ...]  # a metric's name, then the values of its labels
 
@@ -24,6 +25,11 @@ METRICS = {
     "requests_total": Metric("counter", ("scheme", "op", "code"), "Attempts sent to a store, by outcome."),
     "retries_total": Metric("counter", ("scheme",), "Attempts that followed a failed one."),
     "fetched_bytes_total": Metric("counter", ("scheme", "reason"), "Bytes received: demand, guess or hedge."),
+    "read_bytes_total": Metric("counter", (), "Bytes handed to the program."),
+    "guessed_bytes_read_total": Metric("counter", (), "Bytes fetched as a guess whose block was then read."),
+    "refetched_bytes_total": Metric("counter", (), "Bytes that this process had fetched before."),
+    "wait_seconds_total": Metric("counter", ("cause",), "Time that callers waited: for a check, data or a list."),
+    "throttled_seconds_total": Metric("counter", ("scheme",), "Time lost to replies that asked for fewer requests."),
     "lookups_total": Metric("counter", ("tier", "result"), "Cache look-ups in memory, disk or stat: hit or miss."),
     "evicted_bytes_total": Metric("counter", ("tier",), "Bytes removed from a cache to make room."),
     "disk_errors_total": Metric("counter", (), "Disk cache operations that failed, and damaged files found."),
@@ -98,31 +104,10 @@ class Metrics:
 
     def __str__(self) -> str:
         """A short table for people. Its layout may change."""
-        failed = self.value("requests_total") - self.value("requests_total", code="OK")
-        rows = {f"{tier} hit rate": self._hit_rate(tier) for tier in ("memory", "disk", "stat")}
-        rows["requests"] = (
-            f"{self.value('requests_total'):,.0f} ({failed:,.0f} failed, {self.value('retries_total'):,.0f} retries)"
-        )
-        for reason in ("demand", "guess", "hedge"):
-            rows[f"fetched: {reason}"] = _as_size(self.value("fetched_bytes_total", reason=reason))
-        for tier in ("memory", "disk"):
-            rows[f"cached: {tier}"] = _as_size(self.value("cached_bytes", tier=tier))
-        if errors := self.value("disk_errors_total"):
-            rows["disk errors"] = f"{errors:,.0f}"
-        return "\n".join(f"{label:<17}{text}" for label, text in rows.items())
-
-    def _hit_rate(self, tier: str) -> str:
-        lookups = self.value("lookups_total", tier=tier)
-        hits = self.value("lookups_total", tier=tier, result="hit")
-        return f"{hits / lookups:.1%} of {lookups:,.0f}" if lookups else "-"
+        return summarise(self)
 
     def __repr__(self) -> str:
         return f"Metrics({dict(self._values)!r})"
-
-
-def _as_size(count: float) -> str:
-    power = min(max(int(abs(count)).bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:,.1f} {'KMGT'[power - 1]}iB" if power else f"{count:.0f} B"
 
 
 class Recorder:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import AlreadyExistsError, FileChangedError, IsDirectoryError, NotDirectoryError, NotFoundError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.locks import Mutex, StalledError
 from warmfs.fs_plugins._objectstore.objects import FOLDER, as_folder
 from warmfs.fs_plugins._objectstore.store import ObjectStore
+from warmfs.registry.appending import NOT_AT_VERSION, CheckedAppend
 from warmfs.registry.plugin import Reply, Writer
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class MemoryFileSystem(ObjectStore):
     """Paths are literal keys. A folder exists while a key lies below it, and `p` beside `p/q` is a file."""
 
     cacheable = False
+    abilities = Ability.CONDITIONAL_WRITES
 
     def stat(self, path: str) -> FileInfo:
         if found := _file_at(path):
@@ -82,6 +85,14 @@ class MemoryFileSystem(ObjectStore):
         _require_file_name(path)
         return _Draft(path, exclusive)
 
+    def create_if(self, path: str, version: str) -> Writer:
+        _require_file_name(path)
+        return _Draft(path, False, version)
+
+    def append(self, path: str) -> Writer:
+        _require_file_name(path)
+        return CheckedAppend(self, path, lambda old: _Draft(path, old is None, old.version if old else None))
+
     def delete(self, path: str) -> None:
         discard(path)
 
@@ -121,19 +132,25 @@ class MemoryFileSystem(ObjectStore):
 
 
 class _Draft:
-    def __init__(self, path: str, exclusive: bool) -> None:
-        self._path, self._exclusive = path, exclusive
+    def __init__(self, path: str, exclusive: bool, version: str | None = None) -> None:
+        self._path, self._exclusive, self._version = path, exclusive, version
         self._buffer = io.BytesIO()
 
     def write(self, data: bytes, /) -> None:
         self._buffer.write(data)
 
-    def commit(self) -> None:
+    def commit(self) -> FileInfo:
         entry = _new_entry(self._buffer.getvalue())
-        if not self._exclusive:
-            _locked(lambda: _files.update({self._path: entry}))
-        elif _locked(lambda: _files.setdefault(self._path, entry)) is not entry:
-            raise AlreadyExistsError("it already exists")
+        if not _locked(lambda: self._put_if_allowed(entry)):
+            raise AlreadyExistsError("it already exists") if self._exclusive else FileChangedError(NOT_AT_VERSION)
+        return entry[1]
+
+    def _put_if_allowed(self, entry: tuple[bytes, FileInfo]) -> bool:
+        old = _files.get(self._path)
+        is_allowed = old is None if self._exclusive else self._version in (None, old and old[1].version)
+        if is_allowed:
+            _files[self._path] = entry
+        return is_allowed
 
     def abort(self) -> None:
         self._buffer.close()

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _PIECE = 8 * 2**20
 CHANGED = "the file changed while it was being appended to; nothing was written"
+NOT_AT_VERSION = "the file is not at the version that 'if_version' names; nothing was written"
 
 
 class _Plugin(Protocol):
@@ -67,11 +68,11 @@ class CheckedAppend:
     def write(self, data: bytes, /) -> None:
         self._writer.write(data)
 
-    def commit(self) -> None:
+    def commit(self) -> FileInfo | None:
         if self._old and not ((now := look_up(self._plugin, self._path)) and same_file(self._old, now)):
             raise FileChangedError(CHANGED)
         try:
-            self._writer.commit()
+            return self._writer.commit()
         except FileExistsError:
             raise FileChangedError(CHANGED) from None
 

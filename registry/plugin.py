@@ -16,7 +16,7 @@ from warmfs.core.errors import (
     OutOfRangeError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo, same_file
+from warmfs.core.file_info import Attributes, FileInfo, same_file
 from warmfs.registry import options as typed_options
 from warmfs.registry.appending import CheckedAppend
 from warmfs.registry.retry import Attempts, Context
@@ -63,7 +63,7 @@ class FileSystem:
     """False for files as near as the cache itself, which then skip both caches."""
 
     abilities: ClassVar[Ability] = Ability.NONE
-    """What the client may rely on to save requests."""
+    """What the client may rely on, and which of the later members it may call."""
 
     api_version: ClassVar[int] = API_VERSION
     """The version of this contract that the plugin needs."""
@@ -147,6 +147,12 @@ class FileSystem:
         """
         return CheckedAppend(self, path)
 
+    def create_if(self, path: str, version: str) -> Writer:
+        """With `Ability.CONDITIONAL_WRITES`: as `create`, but commit raises FileChangedError unless the file is there
+        at `version`. That error must mean that nothing was written.
+        """
+        raise self._lacks("conditional writes")
+
     def remove(self, path: str) -> None:
         """Removes a file or a link. Raises NotFoundError or IsDirectoryError."""
         raise self._lacks("removing")
@@ -179,6 +185,29 @@ class FileSystem:
     def rename(self, source: str, target: str) -> None:
         """Moves a file on the server, replacing. After UnsupportedError, the client copies and removes instead."""
         raise self._lacks("renaming on the server")
+
+    def versions(self, path: str) -> list[FileInfo]:
+        """With `Ability.OLD_VERSIONS`: each version that can be read, newest first, with its `version_id`.
+
+        Raises NotFoundError if there is none.
+        """
+        raise self._lacks("old versions")
+
+    def stat_version(self, path: str, version_id: str) -> FileInfo:
+        """With `Ability.OLD_VERSIONS`: as `stat`. The client retries it."""
+        raise self._lacks("old versions")
+
+    def stream_version(self, path: str, version_id: str, offset: int, size: int) -> AbstractContextManager[Reply]:
+        """With `Ability.OLD_VERSIONS`: as `stream`. The client retries it."""
+        raise self._lacks("old versions")
+
+    def attributes(self, path: str) -> Attributes:
+        """With `Ability.ATTRIBUTES`: a file's. Raises NotFoundError or IsDirectoryError."""
+        raise self._lacks("attributes")
+
+    def sign(self, path: str, method: str, seconds: int) -> str:
+        """With `Ability.SIGNED_URLS`: a URL that lets anyone send "GET" or "PUT" for this file, for so long."""
+        raise self._lacks("signed URLs")
 
     def close(self) -> None:
         """Releases connections. Called when the client closes."""

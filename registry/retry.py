@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from warmfs.core.errors import UnavailableError, cause_of, kind_of, printable
+from warmfs.core.errors import ThrottledError, UnavailableError, cause_of, kind_of, printable
 from warmfs.core.metrics import Recorder
 from warmfs.core.process import signals
 from warmfs.core.source import RetryLater
@@ -129,9 +129,17 @@ class Attempts:
 
     def run(self, call: Callable[[], T]) -> T:
         """Calls on this thread until it succeeds, holding a connection slot during each try."""
-        context = self._context
-        if context._current.timeout is not None:
+        if self._context._current.timeout is not None:
             return call()  # the try that this one is nested in does the retrying
+        began = self.now()
+        try:
+            return self._run_until_done(call)
+        finally:
+            if self._label.op == "list":
+                self.recorder.add(("wait_seconds_total", "list"), self.now() - began)
+
+    def _run_until_done(self, call: Callable[[], T]) -> T:
+        context = self._context
         while True:
             try:
                 # The time-out ends the wait too, since the slots may be held by calls that wait for this thread.
@@ -207,6 +215,8 @@ class Attempts:
         pause = min(context._executor.random.uniform(longest / 2, longest), max(context._timeout - self._silence, 0))
         self._silence += pause
         self._queued_at = now + pause
+        if isinstance(error, ThrottledError):
+            self.recorder.add(("throttled_seconds_total", context._scheme), silent_for + pause)
         raise RetryLater(pause)
 
     def _note_failure(self, silent_since: float, cause: str) -> None:

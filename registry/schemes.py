@@ -60,6 +60,10 @@ class Registry:
         same = ours is theirs if isinstance(ours, type) and isinstance(theirs, type) else _path(ours) == _path(theirs)
         return target if same else scheme
 
+    def is_registered(self, scheme: str) -> bool:
+        """False for a scheme that only the bridge to fsspec could serve."""
+        return self._provider(scheme) is not None
+
     def has_loaded(self, scheme: str) -> bool:
         """Whether `lookup` would import nothing."""
         return scheme in self._loaded

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from warmfs.core.file_info import FileInfo
+
 
 class Writer(Protocol):
     """What `FileSystem.create` returns: a file in the making, which nobody can see before `commit`.
@@ -12,8 +14,8 @@ class Writer(Protocol):
     def write(self, data: bytes, /) -> object:
         """Takes all of `data`, in bounded memory."""
 
-    def commit(self) -> None:
-        """Makes the whole file appear at once."""
+    def commit(self) -> FileInfo | None:
+        """Makes the whole file appear at once. It may describe the new file, from this write's own reply."""
 
     def abort(self) -> None:
         """Leaves the old file, and nothing of this one. Also called after a `write` or `commit` that failed."""

@@ -38,6 +38,12 @@ for name in list(os.environ):
 os.environ.update(ENVIRONMENT)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_home(tmp_path_factory):
+    """`sync` keeps its journals there."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache-home"))
+
+
 @pytest.fixture
 def make_client():
     """Makes clients as `warmfs.Client` does, and closes them after the test."""

@@ -2,21 +2,26 @@
 
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from warmfs._aio import loops, reads, writer
 from warmfs._aio.decompressing import DecompressedReader
 from warmfs._aio.file import AsyncFile, Opening
+from warmfs._aio.local_copy import local_path
 from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._aio.read_many import Uris, read_many
 from warmfs._aio.reader import AsyncReader
-from warmfs._aio.text import TextReader
+from warmfs._aio.text import AsyncTextReader
 from warmfs._client import Client
 from warmfs._default import default_client, default_client_if_made
 from warmfs._files.modes import parse_mode
-from warmfs._files.writer import check_bytes, open_writer
+from warmfs._files.typed import ReadBinary, ReadText, WriteBinary, WriteText
+from warmfs._files.writer import check_bytes, open_binary_writer, open_writer
 from warmfs._locator import Locator
 from warmfs._ops import prefetching, reading
+from warmfs._ops.sync.running import Sync
 from warmfs._ops.tree import MISSING
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError
@@ -65,6 +70,45 @@ class AsyncClient:
         locator = await self._locator()
         return await reads.read_once(locator.runtime, await reads.locate(locator, uri), read)
 
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: ReadBinary | WriteBinary = ...,
+        *,
+        encoding: None = ...,
+        errors: None = ...,
+        newline: None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> Opening[bytes]: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: ReadText | WriteText,
+        *,
+        encoding: str | None = ...,
+        errors: str | None = ...,
+        newline: str | None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> Opening[str]: ...
+    @overload
+    def open(
+        self,
+        /,
+        uri: UriLike,
+        mode: str,
+        *,
+        encoding: str | None = ...,
+        errors: str | None = ...,
+        newline: str | None = ...,
+        compression: str | None = ...,
+        **per_file_options: Any,
+    ) -> Opening[Any]: ...
     def open(
         self,
         /,
@@ -76,14 +120,14 @@ class AsyncClient:
         newline: str | None = None,
         compression: str | None = None,
         **per_file_options: Any,
-    ) -> Opening:
+    ) -> Opening[Any]:
         """As `Client.open`, for `async with` or `await`.
 
         The file has the coroutines `read`, `pread`, `readline`, `seek`, `write` and `close`, a plain `tell`, and
         lines for `async for`.
         """
 
-        async def open_file() -> AsyncFile:
+        async def open_file() -> AsyncFile[Any]:
             locator = await self._locator()
             runtime, file = locator.runtime, await reads.locate(locator, uri, per_file_options)
             parsed = parse_mode(mode, encoding, errors, newline, compression, name := file.remote.uri)
@@ -91,10 +135,10 @@ class AsyncClient:
                 return writer.AsyncWriter(
                     await in_thread(lambda: open_writer(runtime, file, parsed), name, writer.abort)
                 )
-            binary: AsyncFile = AsyncReader(await reads.pin_version(runtime, file), name)
+            binary: AsyncFile[bytes] = AsyncReader(await reads.pin_version(runtime, file.to_read()), name)
             if parsed.compression:
                 binary = DecompressedReader(binary, parsed.compression)
-            return TextReader(binary, parsed) if parsed.encoding else binary
+            return AsyncTextReader(binary, parsed) if parsed.encoding else binary
 
         return Opening(open_file)
 
@@ -126,11 +170,27 @@ class AsyncClient:
         finally:
             token.cancelled = True
 
-    async def write(self, uri: UriLike, data: "ReadableBuffer") -> None:
+    async def sync(self, src: UriLike, dst: UriLike, *, delete: bool = False) -> None:
+        """As `Client.sync`. Cancelling it stops the copies."""
+        locator, token = await self._locator(), CancelToken()
+        try:
+            await in_thread(lambda: Sync(locator, src, dst, delete, token).run(), dst)
+        finally:
+            token.cancelled = True
+
+    def local_path(self, uri: UriLike) -> AbstractAsyncContextManager[Path]:
+        """As `Client.local_path`, for `async with`. Cancelling it stops the download."""
+        return local_path(self._locator, uri)
+
+    async def write(self, /, uri: UriLike, data: "ReadableBuffer", **per_file_options: Any) -> FileInfo:
         """As `Client.write`."""
         check_bytes(data)
-        async with self.open(uri, "wb") as file:
+        locator = await self._locator()
+        target = await reads.locate(locator, uri, per_file_options)
+        plain = await in_thread(lambda: open_binary_writer(locator.runtime, target), target.remote.uri, writer.abort)
+        async with writer.AsyncWriter(plain) as file:
             await file.write(data)
+        return plain.written
 
     async def stat(self, uri: UriLike) -> FileInfo:
         """As `Client.stat`."""
@@ -163,6 +223,7 @@ class AsyncClient:
         """As `Client.walk`, for `async for`."""
         return iterate_in_thread(lambda: self._client().walk(uri), uri)
 
+    attributes = _on_a_thread(Client.attributes)
     copy = _on_a_thread(Client.copy)
     glob = _on_a_thread(Client.glob)
     invalidate = _on_a_thread(Client.invalidate)
@@ -173,6 +234,8 @@ class AsyncClient:
     rename = _on_a_thread(Client.rename)
     rmdir = _on_a_thread(Client.rmdir)
     rmtree = _on_a_thread(Client.rmtree)
+    sign = _on_a_thread(Client.sign)
+    versions = _on_a_thread(Client.versions)
 
 
 class AsyncInternals:
@@ -188,5 +251,5 @@ class AsyncInternals:
     async def read_slices(self, uri: str, slices: list[tuple[int, int | None]]) -> list[bytes]:
         return await self.client._read(uri, reading.of_slices(slices))
 
-    async def open_writer(self, open_plain: Callable[[], Any], uri: str | None) -> AsyncFile:
+    async def open_writer(self, open_plain: Callable[[], Any], uri: str | None) -> AsyncFile[bytes]:
         return writer.AsyncWriter(await in_thread(open_plain, uri, writer.abort))

@@ -1,18 +1,16 @@
 """The async file that decompresses what it reads."""
 
-import importlib
 import os
-import zlib
 from collections import deque
 from typing import Any
 
 from warmfs._aio import loops
 from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import Call, in_thread
-from warmfs._files.decoding import COMPRESSION_MODULES, damaged
+from warmfs._files.compression import bad_data_errors, decompressor
+from warmfs._files.decoding import damaged
 from warmfs._files.positions import read_limit, seek_target, size_limit
-from warmfs.core.file_info import LARGEST_FILE
-from warmfs.core.process import forking
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**18
 _LARGEST_JOIN = 2**21  # on the loop; on a thread, joining bytes releases the GIL
@@ -46,7 +44,7 @@ class _Decompressor:
             try:
                 piece: bytes = stream.decompress(self._input, _PIECE)
             except self._bad_data as error:
-                if is_gzip or not (is_new and self._streams_done):
+                if self._compression in ("gzip", "zstd") or not (is_new and self._streams_done):
                     raise damaged(self._name, self._compression, error) from error
                 self._input, self._at_end, self._stream = b"", True, None
                 return b""
@@ -61,21 +59,20 @@ class _Decompressor:
                 return None
 
     def _begin_stream(self) -> None:
-        module = forking.delaying_forks(lambda: importlib.import_module(COMPRESSION_MODULES[self._compression]))
-        self._bad_data = (OSError, EOFError, getattr(module, "LZMAError", zlib.error))
-        if self._compression == "gzip":
-            self._stream = zlib.decompressobj(wbits=31)
-        else:
-            self._stream = module.BZ2Decompressor() if self._compression == "bz2" else module.LZMADecompressor()
+        self._bad_data, self._stream = bad_data_errors(self._compression), decompressor(self._compression)
 
 
-class DecompressedReader(AsyncFile):
+class DecompressedReader(AsyncFile[bytes]):
     """It waits for bytes on the loop, and decompresses them on a thread. A read that is cancelled loses nothing."""
 
-    def __init__(self, below: AsyncFile, compression: str) -> None:
+    def __init__(self, below: AsyncFile[bytes], compression: str) -> None:
         super().__init__(below.name, "rb")
         self._below, self._compression = below, compression
         self._rewind()
+
+    @property
+    def info(self) -> FileInfo:
+        return self._below.info
 
     async def read(self, size: int | None = -1, /) -> bytes:
         self._check_open()

@@ -2,31 +2,44 @@
 
 import io
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, AnyStr, Generic, NoReturn, Self, overload
 
 from warmfs.core.errors import UnsupportedError
+from warmfs.core.file_info import FileInfo
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
-class AsyncFile:
+class AsyncFile(Generic[AnyStr]):
     """An open file, for one task at a time. Each kind refuses what its mode does not allow."""
 
     def __init__(self, name: str, mode: str) -> None:
         self.name, self.mode = name, mode
         self.closed = False
 
-    async def read(self, size: int | None = -1, /) -> Any:
+    @property
+    def info(self) -> FileInfo:
+        """Describes the version that is being read."""
+        self._refuse("info")
+
+    async def read(self, size: int | None = -1, /) -> AnyStr:
         self._refuse("read")
 
     async def pread(self, offset: int, size: int) -> bytes:
         """As `read`, from `offset`. It leaves the position alone, and many tasks may call it at once."""
         self._refuse("pread")
 
-    async def readline(self, size: int | None = -1, /) -> Any:
+    async def readline(self, size: int | None = -1, /) -> AnyStr:
         self._refuse("readline")
 
     async def seek(self, offset: int, whence: int = 0, /) -> int:
         self._refuse("seek")
 
+    @overload
+    async def write(self: "AsyncFile[bytes]", data: "ReadableBuffer", /) -> int: ...
+    @overload
+    async def write(self: "AsyncFile[str]", data: str, /) -> int: ...
     async def write(self, data: Any, /) -> int:
         self._refuse("write")
 
@@ -39,7 +52,7 @@ class AsyncFile:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> AnyStr:
         if line := await self.readline():
             return line
         raise StopAsyncIteration
@@ -66,17 +79,17 @@ class AsyncFile:
         raise io.UnsupportedOperation(f"{self.name}: this file, opened in mode {self.mode!r}, has no {operation}")
 
 
-class Opening:
+class Opening(Generic[AnyStr]):
     """Gives the file to `await` or to `async with`. Nothing happens before either."""
 
-    def __init__(self, open_file: Callable[[], Coroutine[Any, Any, AsyncFile]]) -> None:
-        self._open = open_file
+    def __init__(self, open_file: Callable[[], Coroutine[Any, Any, AsyncFile[AnyStr]]]) -> None:
+        self._open: Callable[[], Coroutine[Any, Any, AsyncFile[AnyStr]]] = open_file
 
-    def __await__(self) -> Generator[Any, None, AsyncFile]:
+    def __await__(self) -> Generator[Any, None, AsyncFile[AnyStr]]:
         return self._open().__await__()
 
-    async def __aenter__(self) -> AsyncFile:
-        self._file = await self._open()
+    async def __aenter__(self) -> AsyncFile[AnyStr]:
+        self._file: AsyncFile[AnyStr] = await self._open()
         return self._file
 
     async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:

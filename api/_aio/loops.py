@@ -9,6 +9,7 @@ from collections import deque
 from time import monotonic
 from typing import Any, TypeVar
 
+from warmfs.cache.engine import Engine
 from warmfs.cache.task import ReadSteps
 from warmfs.core.process import collector
 from warmfs.core.process.collector import StalledError
@@ -103,7 +104,7 @@ async def take_turns() -> None:
         _turn.began = monotonic()
 
 
-async def run(steps: ReadSteps[T]) -> T:
+async def run(engine: Engine, steps: ReadSteps[T]) -> T:
     """As `Engine.run`. The steps must do no I/O."""
     try:
         while True:
@@ -115,7 +116,9 @@ async def run(steps: ReadSteps[T]) -> T:
             if result is None:
                 await take_turns()
             else:
+                began = engine.services.now()
                 await wait(result)
+                engine.services.waited(result, began)
                 result.raise_if_stalled()
     except BaseException:
         steps.close()

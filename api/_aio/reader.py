@@ -8,12 +8,12 @@ from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs._files.version_pin import VersionPin
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.block_reader import BlockReader
-from warmfs.core.file_info import LARGEST_FILE
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _LINE_BATCH = 2**15
 
 
-class AsyncReader(AsyncFile):
+class AsyncReader(AsyncFile[bytes]):
     """One version of a file. A call that is cancelled leaves the position as it was."""
 
     def __init__(self, version: VersionPin, name: str) -> None:
@@ -21,6 +21,11 @@ class AsyncReader(AsyncFile):
         self._version = version
         self._position = self._run_start = 0
         self._batch, self._batch_start = b"", 0  # the bytes that lines are being cut from
+
+    @property
+    def info(self) -> FileInfo:
+        self._check_open()
+        return self._version.settle()
 
     async def read(self, size: int | None = -1, /) -> bytes:
         self._check_open()

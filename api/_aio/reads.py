@@ -34,7 +34,7 @@ async def locate(locator: Locator, uri: UriLike, per_file: Mapping[str, Any] = {
 async def stat(runtime: Runtime, file: ResolvedUri) -> FileInfo:
     if file.remote.handle.kind.cacheable:
         with contextlib.suppress(StalledError):
-            return await loops.run(opening.stat(runtime.engine, file.remote, file.read_options))
+            return await loops.run(runtime.engine, opening.stat(runtime.engine, file.remote, file.read_options))
     return await in_thread(lambda: version_pin.stat(runtime, file), file.remote.uri)
 
 
@@ -45,7 +45,7 @@ async def read_once(runtime: Runtime, file: ResolvedUri, read: Read[T]) -> T:
         try:
             reader = await _open_reader(runtime, file, read.offset, read.size)
             try:
-                return await loops.run(read.steps(reader.shared))
+                return await loops.run(runtime.engine, read.steps(reader.shared))
             finally:
                 reader.close()
         except FileChangedError:
@@ -70,7 +70,7 @@ async def read_pinned(pin: VersionPin, steps: Callable[[BlockReader], ReadSteps[
     reader = pin.current()
     if reader.shared.engine.scheduler.runs_in_background:
         with contextlib.suppress(FileChangedError, StalledError):
-            result = await loops.run(steps(reader.shared))
+            result = await loops.run(reader.shared.engine, steps(reader.shared))
             if pin.settles_on(reader):
                 return result
     return await in_thread(lambda: pin.run(lambda each: each.run(steps)), reader.file.key.label)
@@ -78,5 +78,5 @@ async def read_pinned(pin: VersionPin, steps: Callable[[BlockReader], ReadSteps[
 
 async def _open_reader(runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None) -> FileReader:
     engine, options = runtime.engine, file.read_options
-    found = await loops.run(opening.open_file(engine, file.remote, options, offset, size))
+    found = await loops.run(engine, opening.open_file(engine, file.remote, options, offset, size))
     return FileReader(BlockReader(engine, found, file.remote, options.readahead, size is not None, may_block=False))

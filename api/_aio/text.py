@@ -10,7 +10,7 @@ from warmfs._aio import loops
 from warmfs._aio.file import AsyncFile
 from warmfs._files.modes import Mode
 from warmfs._files.positions import read_limit, size_limit
-from warmfs.core.file_info import LARGEST_FILE
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**17
 
@@ -52,20 +52,24 @@ class _Window(io.BufferedIOBase):
         return True
 
 
-class TextReader(AsyncFile):
+class AsyncTextReader(AsyncFile[str]):
     """An `io.TextIOWrapper` over a window, so that lines, errors and positions are those of the plain file.
 
     A call that runs out of the window is undone, and made again once the window has grown. The position to return to
     is `_since` characters after `_mark`, because `tell` is too slow to call for each line.
     """
 
-    def __init__(self, below: AsyncFile, mode: Mode) -> None:
+    def __init__(self, below: AsyncFile[bytes], mode: Mode) -> None:
         super().__init__(below.name, "r")
         self._below, self._window = below, _Window()
         window: Any = self._window
         self._text = io.TextIOWrapper(window, mode.encoding, mode.errors, mode.newline)
         self._mark = self._since = 0
         self._is_displaced = False  # the wrapper has yet to return to the position
+
+    @property
+    def info(self) -> FileInfo:
+        return self._below.info
 
     async def read(self, size: int | None = -1, /) -> str:
         self._check_open()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import Call
-from warmfs._files.writer import FileWriter, TextWriter
+from warmfs._files.writer import BinaryWriter, TextWriter
 from warmfs._leftovers import BRIEFLY
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.sync.completion import Completion
@@ -16,22 +16,22 @@ from warmfs.core.sync.completion import Completion
 T = TypeVar("T")
 
 
-def abort(file: FileWriter | TextWriter) -> None:
+def abort(file: BinaryWriter | TextWriter) -> None:
     file.__exit__(BaseException, None, None)
 
 
-class AsyncWriter(AsyncFile):
+class AsyncWriter(AsyncFile[Any]):
     """Makes the plain writer's calls on threads, in order. After a cancelled write, the file is never written.
 
     Nor is it if the writer is dropped unclosed, since that is how a cancelled task leaves it.
     """
 
-    def __init__(self, file: FileWriter | TextWriter) -> None:
+    def __init__(self, file: BinaryWriter | TextWriter) -> None:
         super().__init__(file.name, file.mode)
         self._file = file
         self._last: Completion[Any] | None = None
         self._was_cancelled = False
-        self._binary: FileWriter = getattr(file, "buffer", file)  # type: ignore[arg-type]
+        self._binary: BinaryWriter = getattr(file, "buffer", file)  # type: ignore[arg-type]
         self._binary.commit_if_dropped = False
 
     def __del__(self) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import signal
 import sys
 import warnings
 
@@ -17,6 +18,15 @@ from warmfs.core.redaction import shown_uri
 __all__ = ["cli", "main"]
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_ENDING_SIGNALS = ("SIGTERM", "SIGHUP")
+
+
+class _Terminated(KeyboardInterrupt):
+    """Unwinds as Ctrl-C does, so that unfinished files are removed."""
+
+
+def _terminate(number: int, _: object) -> None:
+    raise _Terminated(128 + number)
 
 
 def _usage_message(error: click.UsageError) -> str:
@@ -37,10 +47,15 @@ def _invoke() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    for number in signal.Signals:
+        if number.name in _ENDING_SIGNALS and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, _terminate)
     # Warnings wait for the end, so that a failure can be one line.
     with warnings.catch_warnings(record=True) as caught:
         try:
             _invoke()
+        except _Terminated as terminated:
+            _exit_without_flushing(terminated.args[0])
         except KeyboardInterrupt:
             _exit_without_flushing(_INTERRUPTED)
         except BrokenPipeError:
@@ -59,6 +74,6 @@ def main() -> None:
 
 
 def _exit_without_flushing(status: int) -> None:
-    """Drops unwritten output, which Python would otherwise wait for or show_error of."""
+    """Drops unwritten output, which Python would otherwise wait for or complain of."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)

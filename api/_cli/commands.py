@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import click
 
-from warmfs._cli import assignments, files
-from warmfs._cli.output import info_row, show_json, show_table, shown_time
+from warmfs._cli import assignments, copying, files, removing
+from warmfs._cli.output import info_row, progress, show_json, show_table, shown_time
 from warmfs._client import Client
 from warmfs._default import default_client
 from warmfs._install import child_environment
 from warmfs._internals import ClientInternals
 from warmfs._locator import join
 from warmfs.core.errors import Error, FailedPreconditionError, InvalidArgumentError, printable
-from warmfs.core.uri import split_uri
+from warmfs.core.summary import as_size
+from warmfs.core.uri import split_uri, split_warm_path
 from warmfs.registry.settings.scopes import parse_scope
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +39,7 @@ def _takes_options(command: F) -> F:
 
 
 def _takes_json(command: F) -> F:
-    text = "Print JSON (ls, stat, options and cache info)."
+    text = "Print JSON (ls, stat, du, options and cache info)."
     flag = click.option("--json", is_flag=True, expose_value=False, callback=_remember_json, help=text)
     return _takes_options(flag(command))
 
@@ -50,13 +51,14 @@ def _wants_json() -> bool:
 def _configure(schemes: Iterable[str]) -> list[assignments.Assignment]:
     context = click.get_current_context()
     if _wants_json() and not any(parameter.name == "json" for parameter in context.command.params):
-        raise InvalidArgumentError("--json serves only ls, stat, options and cache info")
+        raise InvalidArgumentError("--json serves only ls, stat, du, options and cache info")
     return assignments.configure(ClientInternals(default_client()), context.meta["options"], schemes)
 
 
 def _configured_for(*uris: str) -> ClientInternals:
     """The default client, with the command's options applied."""
-    _configure(split_uri(uri)[0] for uri in uris)
+    pairs = map(split_uri, uris)
+    _configure(split_warm_path(path)[0] if scheme == "warm" else scheme for scheme, path in pairs)
     return ClientInternals(default_client())
 
 
@@ -130,8 +132,77 @@ def stat(uri: str) -> None:
 @click.argument("src")
 @click.argument("dst")
 def cp(src: str, dst: str, recursive: bool) -> None:
-    """Copy SRC to DST, or into DST if that is a folder."""
-    files.copy(_configured_for(src, dst), src, dst, recursive)
+    """Copy SRC to DST, or into DST if that is a folder. SRC may be a glob, and - is a standard stream."""
+    named = [each for each in (src, dst) if each != copying.STANDARD_STREAM]
+    if not named:
+        raise InvalidArgumentError("only one of SRC and DST may be -")
+    internals = _configured_for(*named)
+    if src == copying.STANDARD_STREAM:
+        copying.from_input(internals.client, dst)
+    elif dst == copying.STANDARD_STREAM:
+        copying.to_output(internals, src)
+    else:
+        copying.Transfer(internals, recursive=recursive, moves=False).run(src, dst)
+
+
+@cli.command()
+@_takes_options
+@click.argument("src")
+@click.argument("dst")
+def mv(src: str, dst: str) -> None:
+    """Move a file, a folder or the matches of a glob to DST, or into DST if that is a folder."""
+    if copying.STANDARD_STREAM in (src, dst):
+        raise InvalidArgumentError("mv takes no standard stream; use cp, or write ./- for a file of that name")
+    copying.Transfer(_configured_for(src, dst), recursive=True, moves=True).run(src, dst)
+
+
+@cli.command()
+@click.option("-r", "recursive", is_flag=True, help="Remove folders, and all in them.")
+@_takes_options
+@click.argument("uris", metavar="URI...", nargs=-1, required=True)
+def rm(uris: tuple[str, ...], recursive: bool) -> None:
+    """Remove files, or the matches of globs."""
+    removing.remove(_configured_for(*uris), uris, recursive)
+
+
+@cli.command()
+@click.option("--delete", is_flag=True, help="Also remove from DST what SRC lacks.")
+@click.option("--dry-run", is_flag=True, help="Only print what would be done.")
+@_takes_options
+@click.argument("src")
+@click.argument("dst")
+def sync(src: str, dst: str, delete: bool, dry_run: bool) -> None:
+    """Make the folder DST hold what SRC does, copying only what differs."""
+    planned = _configured_for(src, dst).plan_sync(src, dst, delete)
+    if dry_run:
+        show_table(planned.preview())
+        planned.raise_failures()
+    else:
+        with progress(planned.sizes) as advance:
+            planned.run(advance)
+
+
+@cli.command()
+@_takes_json
+@click.argument("uris", metavar="URI...", nargs=-1, required=True)
+def du(uris: tuple[str, ...]) -> None:
+    """Add up the sizes of the files in folders, or of the matches of globs."""
+    internals = _configured_for(*uris)
+    rows = [(internals.locate(uri).shown, *files.usage(internals, uri)) for uri in uris]
+    if _wants_json():
+        show_json([{"uri": uri, "files": count, "bytes": size} for uri, count, size in rows])
+    else:
+        show_table((size, as_size(size), f"{count:,} file{'s' * (count != 1)}", uri) for uri, count, size in rows)
+
+
+@cli.command()
+@click.option("--expires", default="1h", show_default=True, help="How long it works, up to 7d.")
+@click.option("--method", default="GET", show_default=True, help="GET or PUT.")
+@_takes_options
+@click.argument("uri")
+def sign(uri: str, expires: str, method: str) -> None:
+    """Print a URL with which anyone can read or write one file."""
+    print(_configured_for(uri).client.sign(uri, expires=expires, method=method))
 
 
 @cli.command()
@@ -170,10 +241,11 @@ def info() -> None:
 
 @cache.command()
 @_takes_options
-def clear() -> None:
-    """Empty the disk cache."""
-    _require_disk_cache(internals := _configured_for())
-    internals.client.invalidate()
+@click.argument("uri", required=False)
+def clear(uri: str | None) -> None:
+    """Empty the disk cache, or remove from it a URI and all below."""
+    _require_disk_cache(internals := _configured_for() if uri is None else _configured_for(uri))
+    internals.client.invalidate(uri)
     _raise_disk_errors(internals.client)
 
 

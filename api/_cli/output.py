@@ -4,7 +4,7 @@ import json
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,16 +45,26 @@ def shown_time(mtime: float | None) -> str | None:
         return str(mtime)
 
 
+def progress(sizes: Sequence[int | None]) -> AbstractContextManager[Callable[[int], None]]:
+    """A bar over the bytes of files of these sizes."""
+    return _bar(None if None in sizes else sum(filter(None, sizes)), "B")
+
+
+def counter(unit: str) -> AbstractContextManager[Callable[[int], None]]:
+    """A count of things whose number is not known beforehand."""
+    return _bar(None, f" {unit}")
+
+
 @contextmanager
-def progress(sizes: Sequence[int | None]) -> Iterator[Callable[[int], None]]:
-    """A bar over files of these sizes, on a terminal only. Any thread may report bytes to it."""
+def _bar(total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+    """It shows on a terminal only. Any thread may report to it."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
     from tqdm import tqdm
 
-    lock, total = threading.Lock(), None if None in sizes else sum(filter(None, sizes))
-    with tqdm(total=total, unit="B", unit_scale=True, leave=False) as bar:
+    lock = threading.Lock()
+    with tqdm(total=total, unit=unit, unit_scale=True, leave=False) as bar:
 
         def advance(count: int) -> None:
             with lock:

@@ -1,24 +1,21 @@
 """Decompression and text on top of a reader. Each layer closes the one below, and pickles as the reader does."""
 
 import dataclasses
-import importlib
 import io
-import zlib
 from collections.abc import Callable
 from typing import Any
 
+from warmfs._files.compression import bad_data_errors, library
 from warmfs._files.modes import Mode
-from warmfs._files.reader import Reader
+from warmfs._files.reader import BinaryReader
 from warmfs.core.errors import DataLossError, Error, UnsupportedError
-from warmfs.core.process import forking
-
-COMPRESSION_MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}  # imported on need: a build may lack one
+from warmfs.core.file_info import FileInfo
 
 
-def decoded(reader: Reader, mode: Mode, position: int | None = None) -> Any:
-    file: Any = _Decompressed(reader, mode) if mode.compression else reader
+def decoded(reader: BinaryReader, mode: Mode, position: int | None = None) -> Any:
+    file: Any = DecompressingReader(reader, mode) if mode.compression else reader
     if mode.encoding:
-        file = _Text(file, reader, mode)
+        file = TextReader(file, reader, mode)
     if position is not None:
         file.seek(position)
     return file
@@ -28,7 +25,7 @@ def damaged(name: str, compression: str, cause: object) -> DataLossError:
     return DataLossError(f"{name}: it is damaged, cut short or not {compression} data: {cause}", filename=name)
 
 
-def _rewound(reader: Reader, mode: Mode, position: int) -> Any:
+def _rewound(reader: BinaryReader, mode: Mode, position: int) -> Any:
     reader.seek(0)
     return decoded(reader, mode, position or None)
 
@@ -36,7 +33,7 @@ def _rewound(reader: Reader, mode: Mode, position: int) -> Any:
 class _Copy:
     """Pickles as a new handle on the same version, even when the reader itself is in the same pickle."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: BinaryReader) -> None:
         self._reader = reader
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
@@ -46,10 +43,9 @@ class _Copy:
 class _Decompressor(io.RawIOBase):
     """The standard library's, whose four kinds of error for bad data name no file."""
 
-    def __init__(self, reader: Reader, compression: str) -> None:
-        module = forking.delaying_forks(lambda: importlib.import_module(COMPRESSION_MODULES[compression]))
-        self._file, self._name, self._compression = module.open(reader, "rb"), reader.name, compression
-        self._bad_data = (OSError, EOFError, getattr(module, "LZMAError", zlib.error))
+    def __init__(self, reader: BinaryReader, compression: str) -> None:
+        self._file, self._name, self._compression = library(compression).open(reader, "rb"), reader.name, compression
+        self._bad_data = bad_data_errors(compression)
 
     def _checked(self, call: Callable[..., Any], *arguments: object) -> Any:
         try:
@@ -79,17 +75,25 @@ class _Decompressor(io.RawIOBase):
 
     def close(self) -> None:
         super().close()
-        self._file.close()
+        if hasattr(self, "_file"):  # it is not, if its library is missing
+            self._file.close()
 
 
-class _Decompressed(io.BufferedReader):
-    def __init__(self, reader: Reader, mode: Mode) -> None:
+class DecompressingReader(io.BufferedReader):
+    """The file for mode "rb" with `compression`."""
+
+    def __init__(self, reader: BinaryReader, mode: Mode) -> None:
         self._reader, self._mode = reader, dataclasses.replace(mode, encoding=None)
         super().__init__(_Decompressor(reader, str(mode.compression)), 2**16)
 
     @property
     def name(self) -> str:
         return self._reader.name
+
+    @property
+    def info(self) -> FileInfo:
+        """Describes the stored file."""
+        return self._reader.info
 
     @property
     def mode(self) -> str:
@@ -105,12 +109,19 @@ class _Decompressed(io.BufferedReader):
         return _rewound, (_Copy(self._reader), self._mode, self.tell())
 
 
-class _Text(io.TextIOWrapper):
+class TextReader(io.TextIOWrapper):
+    """The file for mode "r"."""
+
     mode = "r"
 
-    def __init__(self, below: Any, reader: Reader, mode: Mode) -> None:
+    def __init__(self, below: Any, reader: BinaryReader, mode: Mode) -> None:
         super().__init__(below, mode.encoding, mode.errors, mode.newline)
         self._reader, self._mode = reader, mode
+
+    @property
+    def info(self) -> FileInfo:
+        """Describes the stored file."""
+        return self._reader.info
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         try:

@@ -4,9 +4,8 @@ import codecs
 import io
 from dataclasses import dataclass
 
+from warmfs._files.compression import BY_SUFFIX, MODULES
 from warmfs.core.errors import InvalidArgumentError
-
-_COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,9 @@ def _compression(compression: object, name: str) -> str | None:
     chosen = compression.strip().lower() if isinstance(compression, str) else None
     if chosen == "infer":
         name = name.removesuffix("?***").lower()  # a URL's hidden query
-        return next((kind for suffix, kind in _COMPRESSION_OF_SUFFIX.items() if name.endswith(suffix)), None)
-    if chosen not in _COMPRESSION_OF_SUFFIX.values():
-        raise InvalidArgumentError(f'compression must be None, "infer", "gzip", "bz2" or "xz", not {compression!r}')
+        return next((kind for suffix, kind in BY_SUFFIX.items() if name.endswith(suffix)), None)
+    if chosen not in MODULES:
+        raise InvalidArgumentError(
+            f'compression must be None, "infer", "gzip", "bz2", "xz" or "zstd", not {compression!r}'
+        )
     return chosen

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from warmfs._files.positions import read_limit, seek_target, size_limit
+from warmfs._files.typed import BinaryFile
 from warmfs._files.version_pin import VersionPin
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.file_reader import FileReader
@@ -24,7 +25,7 @@ _LINE_BATCH = 2**15
 _LINE_PIECE = 2**13
 
 
-class Reader(io.BufferedIOBase):
+class BinaryReader(BinaryFile):
     """One version of a file, read as a local file is. FileChangedError if that version is no longer to be had.
 
     `pread` may be called from many threads at once. The other methods share one position, so use them from one
@@ -50,7 +51,7 @@ class Reader(io.BufferedIOBase):
     mode = "rb"
 
     def __init__(
-        self, version: VersionPin, name: str, remake: Callable[[FileInfo, int], "Reader"], position: int = 0
+        self, version: VersionPin, name: str, remake: Callable[[FileInfo, int], "BinaryReader"], position: int = 0
     ) -> None:
         self.name = name
         self.closed = False  # type: ignore[misc]  # a plain attribute, since TextIOWrapper reads it for each line
@@ -73,7 +74,9 @@ class Reader(io.BufferedIOBase):
             data = block.data[position + shift : end + shift]
             if block.cached:
                 block.used_at = self._tick()
-                self._memory.hits += 1
+                memory = self._memory
+                memory.hits += 1
+                memory.read += len(data)
                 self._position = end
                 return data
         limit = read_limit(size)
@@ -91,7 +94,7 @@ class Reader(io.BufferedIOBase):
         block = self._block_at(offset)
         if block is not None and offset + size <= block.end:
             data = block.data[offset + block.shift : offset + size + block.shift]
-            if self._confirm_hit(block):
+            if self._confirm_hit(block, size):
                 return data
         return self._run(lambda reader: reader.read(offset, size, offset))
 
@@ -102,7 +105,7 @@ class Reader(io.BufferedIOBase):
             block = None
         if block is not None:
             output[:] = block.view(position, position + count)
-        if block is None or not self._confirm_hit(block):
+        if block is None or not self._confirm_hit(block, count):
             count = self._run(lambda reader: reader.readinto(output, position, self._run_start))
         self._position = position + count
         return count
@@ -131,6 +134,7 @@ class Reader(io.BufferedIOBase):
                 line = data[position + shift : end]
                 if block.cached:
                     self._position = end - shift
+                    self._memory.read += len(line)
                     return line
         self._check_open()
         limit, pieces = size_limit(size), []
@@ -171,6 +175,12 @@ class Reader(io.BufferedIOBase):
         """The size of the version that is being read."""
         return self._run(FileReader.size)
 
+    @property
+    def info(self) -> FileInfo:
+        """Describes the version that is being read. Once it has been seen, the handle reads no other."""
+        self._check_open()
+        return self._version.settle()
+
     def tell(self) -> int:
         self._check_open()
         return self._position
@@ -195,7 +205,7 @@ class Reader(io.BufferedIOBase):
             self._position = -1
             self._version.close()
 
-    def __enter__(self) -> "Reader":
+    def __enter__(self) -> "BinaryReader":
         self._check_open()
         return self
 
@@ -231,12 +241,13 @@ class Reader(io.BufferedIOBase):
         block = self._blocks.get(position // self._block_size)
         return None if block is None or block.state or not block.start <= position < block.end else block
 
-    def _confirm_hit(self, block: Block) -> bool:
+    def _confirm_hit(self, block: Block, size: int) -> bool:
         """Call it after copying a block's bytes. False if its buffer may have been reused meanwhile."""
         if not block.cached:
             return False
         block.used_at = self._tick()
         self._memory.hits += 1
+        self._memory.read += size
         return True
 
     def _rest_of_block(self, position: int, limit: int | None) -> bytes:
@@ -245,7 +256,7 @@ class Reader(io.BufferedIOBase):
         if block := self._block_at(position):
             end = block.end if limit is None else min(block.end, position + limit)
             data = block.data[position + block.shift : end + block.shift]
-            if self._confirm_hit(block):
+            if self._confirm_hit(block, len(data)):
                 return data
         size = LARGEST_FILE if limit is None else limit
         return self._run(lambda reader: reader.read_in_block(position, size, self._run_start))

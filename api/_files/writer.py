@@ -2,37 +2,36 @@
 
 import contextlib
 import functools
-import importlib
 import io
 import os
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from warmfs._files import compression
 from warmfs._files.modes import Mode
+from warmfs._files.typed import BinaryFile
 from warmfs._leftovers import BRIEFLY, leftovers
 from warmfs._runtime import ResolvedUri, Runtime
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
+    FileChangedError,
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
     UnsupportedError,
 )
+from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.cleanup import abort_or_warn
 from warmfs.registry import plugin
+from warmfs.registry.appending import NOT_AT_VERSION
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _BATCH = 2**18  # smaller writes are gathered, and larger ones are copied or compressed in steps of `_STEP`
 _STEP = 2**22
-_COMPRESSORS: dict[str, Callable[[], Any]] = {
-    "gzip": lambda: importlib.import_module("zlib").compressobj(wbits=31),  # its header has no name and no time
-    "bz2": lambda: importlib.import_module("bz2").BZ2Compressor(),
-    "xz": lambda: importlib.import_module("lzma").LZMACompressor(),
-}
 
 
 def check_bytes(data: "ReadableBuffer") -> None:
@@ -43,9 +42,9 @@ def check_bytes(data: "ReadableBuffer") -> None:
         raise InvalidArgumentError(message) from None
 
 
-def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "FileWriter | TextWriter":
-    remote, position = file.remote, 0
-    compressor = _COMPRESSORS[mode.compression]() if mode.compression else None
+def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "BinaryWriter | TextWriter":
+    remote, position, version = file.remote, 0, _checked_condition(file, mode)
+    compressor = compression.compressor(mode.compression) if mode.compression else None
     if mode.action != "w":
         # Credentials may allow writing and not looking. The commit enforces x in any case.
         with contextlib.suppress(NotFoundError, PermissionDeniedError):
@@ -54,19 +53,59 @@ def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "FileWriter 
                 raise AlreadyExistsError(f"{remote.uri}: it already exists", filename=remote.uri)
     if mode.action == "a":
         upload = remote.call("write", lambda instance: instance.append(remote.path))
+    elif version:
+        upload = remote.call("write", lambda instance: instance.create_if(remote.path, version))
     else:
         upload = remote.call("write", lambda instance: instance.create(remote.path, exclusive=mode.action == "x"))
-    writer = FileWriter(runtime, file, upload, f"{mode.action}b", compressor, position)
+    writer = BinaryWriter(runtime, file, upload, f"{mode.action}b", compressor, position)
+    if version and mode.action == "a":
+        _require_version(runtime, file, writer, version)
     return TextWriter(writer, mode) if mode.encoding else writer
 
 
-class FileWriter(io.BufferedIOBase):
+def open_binary_writer(runtime: Runtime, file: ResolvedUri) -> "BinaryWriter":
+    writer = open_writer(runtime, file, Mode("w", None, None, None, None))
+    assert isinstance(writer, BinaryWriter)
+    return writer
+
+
+def _checked_condition(file: ResolvedUri, mode: Mode) -> str | None:
+    """The version that the file must have. Options that the write could not honour are refused."""
+    options, uri = file.options, file.remote.uri
+    if options.version_id is not None:
+        raise InvalidArgumentError(f"{uri}: 'version_id' is for reading; to guard a write, give 'if_version'")
+    if options.metadata:  # a plugin that keeps any has an option of its own
+        raise UnsupportedError(f"{uri}: its store keeps no metadata", filename=uri)
+    if options.if_version is None:
+        return None
+    if mode.action == "x":
+        raise InvalidArgumentError(f"{uri}: mode x needs the file to be missing, so it takes no 'if_version'")
+    if not (version := options.if_version.strip().strip('"')):  # other tools show an ETag in quotes
+        raise InvalidArgumentError(f"{uri}: 'if_version' is empty; for a file that must not exist yet, use mode x")
+    file.remote.require(Ability.CONDITIONAL_WRITES, "conditional writes")
+    return version
+
+
+def _require_version(runtime: Runtime, file: ResolvedUri, writer: "BinaryWriter", version: str) -> None:
+    """An append commits only on the version that it began with, so that is the right one if it is there now."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(runtime.forget, file)
+        undo.callback(writer.abort)
+        with contextlib.suppress(NotFoundError):
+            if file.remote.stat().version == version:
+                undo.pop_all()
+                return
+        raise FileChangedError(f"{file.remote.uri}: {NOT_AT_VERSION}", filename=file.remote.uri)
+
+
+class BinaryWriter(BinaryFile):
     """A file in the making, for one thread at a time. `flush` publishes nothing.
 
     An exception in its `with` block, a failed write, or dropping it unclosed leaves the old file. In a forked
     child it refuses writes, and closing it does nothing.
     """
 
+    written: FileInfo  # known once it is committed
     commit_if_dropped = False
     _ended = True  # until it is fully made, so that the finaliser leaves it alone
 
@@ -194,7 +233,9 @@ class FileWriter(io.BufferedIOBase):
             self._check_sound()
             self._pass_on_gathered()
             self._send(self._compressor.flush() if self._compressor else b"")
-            self._file.remote.call("write", lambda _: self._upload.commit())
+            made = self._file.remote.call("write", lambda _: self._upload.commit())
+            # Not a stat, which could describe a later writer's file.
+            self.written = made if isinstance(made, FileInfo) else FileInfo(size=self._position)
         except BaseException:
             self._abort()
             raise
@@ -211,7 +252,7 @@ class FileWriter(io.BufferedIOBase):
 class TextWriter(io.TextIOWrapper):
     """Unlike a plain TextIOWrapper, it does not commit after an exception or when it is dropped."""
 
-    def __init__(self, writer: FileWriter, mode: Mode) -> None:
+    def __init__(self, writer: BinaryWriter, mode: Mode) -> None:
         self._writer = writer
         writer._claims_seekable = True  # so that a byte order mark is written at position 0, and only there
         try:

@@ -21,9 +21,9 @@ from warmfs._fsspec.batching import (
     run_or_queue,
 )
 from warmfs._fsspec.coroutines import CoroutineFileSystem
-from warmfs._fsspec.storage_options import refuse_versions
-from warmfs._internals import COMPRESSIONS, commit_if_dropped, has_wildcards
+from warmfs._internals import commit_if_dropped, has_wildcards, serves_compression
 from warmfs._ops.tree import MISSING
+from warmfs._storage_options import refuse_versions
 from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, UnsupportedError
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 
@@ -45,7 +45,7 @@ class WarmFileSystem(CoroutineFileSystem):
         if "r" not in mode and not kwargs.get("autocommit", not self._intrans):
             raise UnsupportedError("transactions (autocommit=False) are not supported; each file appears at its close")
         compression = get_compression(self._strip_protocol(path), compression)
-        if compression not in (None, *COMPRESSIONS):
+        if compression is not None and not serves_compression(compression):
             return super().open(path, mode, compression=compression, **kwargs)
         return self._open(path, mode, compression=compression, **kwargs)
 
@@ -56,7 +56,7 @@ class WarmFileSystem(CoroutineFileSystem):
             formatting = {"compression": formatting["compression"]}
         options = self._file_options(uri, kwargs)
         open_file = functools.partial(self._client.open, uri, mode, **formatting, **options)
-        file = open_file() if "r" in mode else self._with_parents(path, open_file)
+        file: Any = open_file() if "r" in mode else self._with_parents(path, open_file)
         commit_if_dropped(file)  # programs rely on it: write_parquet(fs.open(path, "wb"))
         file.fs, file.path = self, self._strip_protocol(path)
         return file

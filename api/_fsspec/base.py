@@ -9,9 +9,9 @@ from fsspec.utils import stringify_path
 
 from warmfs._client import Client
 from warmfs._default import default_client
-from warmfs._fsspec.storage_options import translate
 from warmfs._fsspec.views import View
 from warmfs._internals import ClientInternals, Location
+from warmfs._storage_options import translate
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.registry.options.values import FrozenMapping
 

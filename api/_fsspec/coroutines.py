@@ -14,11 +14,11 @@ from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
 from warmfs._fsspec.listing import Info, ListingFileSystem
-from warmfs._fsspec.storage_options import refuse_versions
-from warmfs.cache.spans import RANGES_AT_ONCE
+from warmfs._storage_options import refuse_versions
 from warmfs.core.errors import InvalidArgumentError
 
 _READS_AT_ONCE = 256
+_MOST_RANGES_ON_A_LOOP = 1024  # to group; more would hold it for over a millisecond
 
 
 class _EitherMode:
@@ -93,7 +93,7 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         **kwargs: Any,
     ) -> list[Any]:
         refuse_versions(kwargs)
-        is_long = isinstance(paths, list | tuple) and len(paths) > RANGES_AT_ONCE
+        is_long = isinstance(paths, list | tuple) and len(paths) > _MOST_RANGES_ON_A_LOOP
         group = functools.partial(RangeGroups, paths, starts, ends)
         ranges = await in_thread(group) if is_long else group()
         found = await _outcomes(lambda each: self._aio.read_slices(self._uri(each[0]), each[1]), ranges.groups)
@@ -153,7 +153,7 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
 class _StreamedFile(AbstractAsyncStreamedFile):  # type: ignore[misc]
     """fsspec's async file, whose `seek` is no coroutine."""
 
-    def __init__(self, filesystem: CoroutineFileSystem, path: str, file: AsyncFile, size: int) -> None:
+    def __init__(self, filesystem: CoroutineFileSystem, path: str, file: AsyncFile[bytes], size: int) -> None:
         self._file = file
         super().__init__(filesystem, path, "rb", cache_type="none", size=size)
 

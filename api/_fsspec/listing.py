@@ -8,11 +8,11 @@ from typing import Any
 from fsspec.utils import stringify_path
 
 from warmfs._fsspec.base import BaseFileSystem
-from warmfs._fsspec.storage_options import refuse_versions
 from warmfs._internals import has_wildcards
 from warmfs._locator import join
 from warmfs._ops.tree import FOLDER, MISSING, Entry
 from warmfs._ops.walking import Step, Walker
+from warmfs._storage_options import refuse_versions
 from warmfs.core.errors import Error, InvalidArgumentError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 

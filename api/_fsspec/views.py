@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from warmfs._client import Client
-from warmfs._fsspec.storage_options import translate
 from warmfs._internals import ClientInternals
+from warmfs._storage_options import translate
+from warmfs.core.errors import InvalidArgumentError
 from warmfs.registry.options import specs_of
 from warmfs.registry.options.core import ClientOptions
 
@@ -42,6 +43,8 @@ class View:
 
     def __init__(self, base: Client, storage_options: Mapping[str, Any]) -> None:
         self.base = base
+        if "if_version" in storage_options:
+            raise InvalidArgumentError("option 'if_version' (in storage_options) is for one file; give it to open")
         # To fsspec, block_size tunes a file's buffer. A cache for each value would share nothing.
         names = [name for name in _CLIENT_ONLY if name in storage_options and name != "block_size"]
         self._client_options = {

@@ -1,27 +1,48 @@
 """Copying and moving one file: on the server within one store, streamed between two."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from warmfs._files.modes import Mode
-from warmfs._files.writer import FileWriter, open_writer
-from warmfs._ops import reading
+from warmfs._files.writer import open_binary_writer
+from warmfs._locator import Locator
+from warmfs._ops import describing, reading
 from warmfs._ops.removing import remove
 from warmfs._runtime import ResolvedUri, Runtime
+from warmfs.core.abilities import Ability
 from warmfs.core.errors import Error, FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo, same_file
+from warmfs.core.uri import UriLike
 from warmfs.registry.plugin import FileSystem
 
 
 def copy(
     runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None = None
+) -> FileInfo | None:
+    """`progress` is told of the bytes that pass through this process. Returns the copy's info if they did."""
+    return None if _try_on_server(runtime, "copy", source, target) else _stream(runtime, source, target, progress)
+
+
+def copy_with_options(locate: Locator, src: UriLike, dst: UriLike, options: Mapping[str, Any]) -> None:
+    """`version_id` is for the source, and every other option for the target."""
+    runtime, for_target = locate.runtime, {name: value for name, value in options.items() if name != "version_id"}
+    source = locate(src, {name: options[name] for name in options.keys() - for_target}).to_read()
+    target, current = locate(dst, for_target), locate(src)
+    within_store, has_attributes = same_store(current, target), Ability.ATTRIBUTES in target.remote.abilities
+    is_plain = source.options.version_id is None and target.options.if_version is None and not target.options.metadata
+    if is_plain and within_store and _try_on_server(runtime, "copy", source, target, even_onto_itself=has_attributes):
+        return
+    if within_store and has_attributes and source.options.version_id is None:
+        # It passes through this process, and must keep what a copy on the server would.
+        kept, given = describing.attributes(source), target.remote.handle.options
+        missing = [name for name in ("content_type", "metadata") if getattr(given, name, True) is None]
+        target = locate(dst, for_target | {name: getattr(kept, name) for name in missing})
+    _stream(runtime, source, target, None)
+
+
+def rename(
+    runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None = None
 ) -> None:
-    """`progress` is told of the bytes that pass through this process."""
-    if not _try_on_server(runtime, "copy", source, target):
-        _stream(runtime, source, target, progress)
-
-
-def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
     if _try_on_server(runtime, "rename", source, target):
         return
     if source.remote.handle.kind.remove is FileSystem.remove:
@@ -31,7 +52,7 @@ def rename(runtime: Runtime, source: ResolvedUri, target: ResolvedUri) -> None:
     if before.version is None:  # if both URIs name one file, its info may be the same after the copy
         with contextlib.suppress(Error):
             may_be_one_file = _same_size_and_time(before, target.remote.stat())
-    copy(runtime, source, target)
+    copy(runtime, source, target, progress)
     unchanged = same_file(before, now := source.remote.stat())
     if (may_be_one_file or not unchanged) and _same_size_and_time(now, target.remote.stat()):
         return  # the two URIs name one file, which must stay
@@ -55,10 +76,12 @@ def _file_info(file: ResolvedUri) -> FileInfo:
     return info
 
 
-def _try_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri) -> bool:
+def _try_on_server(
+    runtime: Runtime, op: str, source: ResolvedUri, target: ResolvedUri, *, even_onto_itself: bool = False
+) -> bool:
     if not same_store(source, target):
         return False
-    if source.remote.path == target.remote.path:
+    if source.remote.path == target.remote.path and not even_onto_itself:
         _file_info(source)
         return True
     # The target's options say how to write, but its credentials may not reach the source.
@@ -77,15 +100,23 @@ def _try_on_server(runtime: Runtime, op: str, source: ResolvedUri, target: Resol
             runtime.forget(source)
 
 
-def _stream(runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None) -> None:
-    def write_all(pieces: Iterable[bytes]) -> None:
-        writer = open_writer(runtime, target, Mode("w", None, None, None, None))
-        assert isinstance(writer, FileWriter)
-        with writer:
+def _stream(
+    runtime: Runtime, source: ResolvedUri, target: ResolvedUri, progress: Callable[[int], None] | None
+) -> FileInfo:
+    def write_all(pieces: Iterable[bytes]) -> FileInfo | FileChangedError:
+        with open_binary_writer(runtime, target) as writer:
             for piece in pieces:
                 writer.write(piece)
                 if progress:
                     progress(len(piece))
+            try:
+                writer.close()
+            except FileChangedError as error:  # the target's, so reading the source again would not help
+                return error
+        return writer.written
 
     runtime.engine.forget_stat(source.remote.stat_key)  # a copy is of the file as it is now
-    reading.read_in_order(runtime, source._replace(purpose="bulk"), write_all)
+    outcome = reading.read_in_order(runtime, source._replace(purpose="bulk"), write_all)
+    if isinstance(outcome, FileChangedError):
+        raise outcome
+    return outcome

@@ -9,7 +9,7 @@ from warmfs._locator import Locator, join
 from warmfs._ops.tree import MISSING, Folder, Selection, scan
 from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.file_info import FileInfo
-from warmfs.core.uri import UriLike, split_uri
+from warmfs.core.uri import UriLike, split_uri, text_of
 
 MAX_PATTERN = 4096
 WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -83,7 +83,7 @@ class _Matcher(Selection):
 def glob(locate: Locator, pattern: UriLike) -> Matches:
     """The full URI of each match, with its info."""
     split_uri(pattern)
-    if len(text := os.fspath(pattern)) > MAX_PATTERN:
+    if len(text := text_of(pattern)) > MAX_PATTERN:
         raise InvalidArgumentError(f"the pattern is longer than the limit of {MAX_PATTERN} characters")
     login = re.match(r"[^/]*://[^/]*@", text)  # a password may hold wildcard characters
     login_end = login.end() if login else 0

@@ -1,7 +1,6 @@
 """The client's listings. Readahead across files is told their order, since programs often read them in it."""
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +10,7 @@ from warmfs._ops.tree import EVERYTHING, Entry, Folder, ToDepth, scan
 from warmfs._ops.walking import Walker
 from warmfs.core.errors import Error
 from warmfs.core.file_info import FileInfo
-from warmfs.core.uri import UriLike
+from warmfs.core.uri import UriLike, text_of
 
 _MOST_ENTRIES_AHEAD = 256
 _PATHS_AT_ONCE = 4096  # under readahead's lock
@@ -27,7 +26,7 @@ def listdir(locate: Locator, uri: UriLike) -> list[str]:
 
 def walk(locate: Locator, uri: UriLike) -> Iterator[tuple[str, list[str], list[str]]]:
     continues = False
-    for step in Walker().walk(Folder(locate, os.fspath(uri))):
+    for step in Walker().walk(Folder(locate, text_of(uri))):
         if files := sorted(step.files):
             expect(locate, (join(step.address, name) for name in files), continues=continues)
             continues = True

@@ -47,9 +47,14 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
             else:
                 raise
 
-    def load_listed(uri: str) -> None:
+    def load_listed(file: ResolvedUri) -> None:
         with contextlib.suppress(*MISSING):  # it was removed since
-            load(locate(uri))
+            load(file)
+
+    def listed() -> Iterator[ResolvedUri]:
+        for uri, error in others:
+            own = locate.including(uri)
+            yield from map(own, _files_named_by(own, uri, error))
 
     def is_wanted(_: object) -> bool:
         return not token.cancelled
@@ -57,8 +62,7 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
     width = runtime.engine.scheduler.width
     try:
         map_in_parallel(load_if_file, itertools.takewhile(is_wanted, each_uri(uris)), width, repeatable=True)
-        listed = (file for uri, error in others for file in _files_named_by(locate, uri, error))
-        map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed), width, repeatable=True)
+        map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed()), width, repeatable=True)
     finally:
         token.cancelled = True  # after Ctrl-C, some are still under way
     runtime.engine.tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))

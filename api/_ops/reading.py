@@ -106,7 +106,7 @@ def _first_request(ranges: Ranges) -> tuple[int, int]:
     return offset, end - offset
 
 
-def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], None]) -> None:
+def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterable[bytes]], T]) -> T:
     """Passes the file's bytes to `consume` in pieces. It is called again, from the start, if the file changes."""
 
     def pieces(reader: FileReader) -> Iterable[bytes]:
@@ -115,4 +115,4 @@ def read_in_order(runtime: Runtime, file: ResolvedUri, consume: Callable[[Iterab
             yield data
             offset += len(data)
 
-    version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))
+    return version_pin.read_once(runtime, file, 0, None, lambda reader: consume(pieces(reader)))

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from warmfs._locator import Locator, join
 from warmfs._ops.tree import Folder, Pairs
@@ -20,7 +20,8 @@ def remove(runtime: Runtime, file: ResolvedUri) -> None:
         runtime.forget(file)
 
 
-def rmtree(locate: Locator, top: ResolvedUri) -> None:
+def rmtree(locate: Locator, top: ResolvedUri, progress: Callable[[int], None] = lambda _: None) -> None:
+    """`progress` is told how many entries each batch held."""
     remote = top.remote
     errors: list[OSError] = []
     if not remote.path.strip("/"):
@@ -29,8 +30,9 @@ def rmtree(locate: Locator, top: ResolvedUri) -> None:
         )
     batch = None
     try:
-        for batch in _batches(_removal_order(locate, top, errors)):
+        for batch in batches(_removal_order(locate, top, errors)):
             errors += remote.remove_many(batch)[:1]
+            progress(len(batch))
             if errors and isinstance(errors[-1], UnavailableError):
                 break  # each further batch would wait out the time-out again
     finally:
@@ -40,7 +42,7 @@ def rmtree(locate: Locator, top: ResolvedUri) -> None:
         raise errors[0]
 
 
-def _batches(groups: Iterable[Iterable[str]]) -> Iterator[list[str]]:
+def batches(groups: Iterable[Iterable[str]]) -> Iterator[list[str]]:
     for paths in map(iter, groups):
         while batch := list(itertools.islice(paths, _BATCH_SIZE)):
             yield batch
@@ -54,18 +56,23 @@ def _removal_order(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> 
 
 
 def _files_then_markers(root: str, keys: Pairs) -> Iterator[Iterable[str]]:
-    markers = []
+    markers = list[str]()
 
     def files() -> Iterator[str]:
         for key, _ in keys:
             if not key or key.endswith("/"):
-                markers.append(root + key)
+                markers.append(key)
             else:
-                yield root + key
+                yield key
 
-    yield files()
-    markers.sort(key=lambda path: -path.count("/"))
-    yield from (list(level) for _, level in itertools.groupby(markers, lambda path: path.count("/")))
+    return files_then_folders(root, files(), markers)
+
+
+def files_then_folders(root: str, files: Iterable[str], folders: Iterable[str]) -> Iterator[Iterable[str]]:
+    """Groups of whole paths, the deepest folders first. `folders` is not looked at until `files` is used up."""
+    yield (root + path for path in files)
+    for _, level in itertools.groupby(sorted(folders, key=lambda path: -path.count("/")), lambda path: path.count("/")):
+        yield [root + path for path in level]
 
 
 def _bottom_up(locate: Locator, top: ResolvedUri, errors: list[OSError]) -> Iterator[Iterable[str]]:

@@ -17,6 +17,7 @@ from warmfs.core.sync.threads import pool
 _MOST_LEFT_FREE = 2**28  # a twentieth of a small disk, or this, is left for other programs
 _FOLDERS_COST = 2 * scan.FOLDER_COST  # a file's and its shard's
 _MOST_ROUNDS = 16  # of eviction, for one write
+_LEAST_FREED = 4 * 2**20  # by a round in a large folder; a whole file may need many
 
 
 class Allotment(NamedTuple):
@@ -25,7 +26,7 @@ class Allotment(NamedTuple):
 
 
 class Cap:
-    """Only writer threads call it. Methods may raise OSError.
+    """Writer threads call it, and those that download a whole file. Methods may raise OSError.
 
     Invariant: no shard's charge is below what its files occupy. A file is charged, then made at its full size, both
     under the ledger's lock; so a recount, which holds the lock too, sees every write that is under way. The locks are
@@ -41,12 +42,15 @@ class Cap:
     def after_fork(self) -> None:
         self._is_evicting_ahead = False
 
+    def could_hold(self, size: int) -> bool:
+        return scan.EMPTY_COST + scan.file_cost(1) + scan.file_cost(size) + _FOLDERS_COST <= self.max_bytes
+
     def allot(self, key: str, name: str, temporary: str, size: int) -> Allotment | None:
         """Makes a temporary file of `size` bytes and the folder that it is bound for. None if there is no room."""
         ledger, wanted = self._ledger, scan.file_cost(size) + _FOLDERS_COST
-        if scan.EMPTY_COST + scan.file_cost(1) + wanted > self.max_bytes:
+        if not self.could_hold(size):
             return None
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ROUNDS + size // _LEAST_FREED):
             with ledger.turn(LEDGER_TIMEOUT) as file:
                 if not file:
                     return None
@@ -57,7 +61,8 @@ class Cap:
                     if room < self._evictor.round_size and not self._is_evicting_ahead:
                         self._is_evicting_ahead = True
                         pool.submit(self._evict_ahead)
-                    on_probation = name != layout.INFO and self._evictor.loops.is_looping(file, name, size)
+                    is_block = name not in (layout.INFO, layout.WHOLE)
+                    on_probation = is_block and self._evictor.loops.is_looping(file, name, size)
                     return Allotment(self._make(file, balance, key, temporary, size), on_probation)
             if not self._evictor.evict(wanted, LEDGER_TIMEOUT):
                 break

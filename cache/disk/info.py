@@ -16,7 +16,7 @@ _UPDATING = os.O_RDWR | layout.BINARY | getattr(os, "O_NOFOLLOW", 0)
 
 
 class InfoFile:
-    """One version's. Only the writer's thread calls its methods."""
+    """One version's. Only the writer's thread, and one that downloads a whole file, call its methods."""
 
     def __init__(self, storage: Storage, key: FileKey, info: FileInfo) -> None:
         self._storage, self._label, self._info = storage, key.label, info

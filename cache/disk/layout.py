@@ -15,6 +15,7 @@ from warmfs.core.source import FileKey
 
 LOCK = "lock"
 INFO = "info"
+WHOLE = "whole"
 SEAL_SIZE = 8
 OFFSET_SIZE = 8  # a fragment's file starts with its offset
 CHECKS_SIZE = 128  # an info file ends with a table of checks
@@ -26,6 +27,7 @@ _MOST_IN_SEGMENT = 16
 is_shard = re.compile(r"[0-9a-f]{2}").fullmatch
 is_file_key = re.compile(r"[0-9a-f]{32}").fullmatch
 is_temporary = re.compile(r"[0-9a-f]{24}\.tmp").fullmatch
+is_whole_file = re.compile(r"[0-9a-f]{16}-whole-([0-9a-f]{16})-[0-9a-f]{8}(.*)").fullmatch  # checksum and suffix
 _BLOCKS = re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+(?:-([0-9]+)|-(part))?")
 _INFO_MEMBERS = {field.name for field in dataclasses.fields(FileInfo)}
 
@@ -54,7 +56,7 @@ def segment_length(block_size: int) -> int:
 def contents(name: str, size: int) -> tuple[int, int]:
     """How many whole blocks an entry of `size` bytes holds, and how many bytes of the remote file."""
     if not (match := _BLOCKS.fullmatch(name)):
-        return 0, 0
+        return 0, size if is_whole_file(name) else 0
     blocks = 0 if match[2] else int(match[1] or 1)
     return blocks, max(size - (blocks * SEAL_SIZE or SEAL_SIZE + OFFSET_SIZE), 0)
 
@@ -75,6 +77,16 @@ def version_key(key: str, info: FileInfo) -> str:
 
 def temporary_name() -> str:
     return f"{os.urandom(12).hex()}.tmp"
+
+
+def download_name(key: str, info: FileInfo) -> str:
+    """Of a whole file's temporary. It is always the same, so that the next download finds what a killed one left."""
+    return f"{_digest(12, key, info.version, info.size).hex()}.tmp"
+
+
+def whole_file_name(version: str, checksum: str, suffix: str) -> str:
+    """Each download has a name of its own, since a discarded one may still be in use."""
+    return f"{version}{WHOLE}-{checksum}-{os.urandom(4).hex()}{suffix}"
 
 
 def info_seed(key: str) -> int:
@@ -99,7 +111,8 @@ def unseal(stored: bytes, seed: int) -> bytes | None:
 
 
 def encode_info(label: str, info: FileInfo) -> bytes:
-    return json.dumps({"label": label, **dataclasses.asdict(info)}).encode()
+    members = {name: value for name, value in dataclasses.asdict(info).items() if name != "version_id" or value}
+    return json.dumps({"label": label, **members}).encode()
 
 
 def decode_info(record: bytes) -> tuple[str, FileInfo]:

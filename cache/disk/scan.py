@@ -1,18 +1,20 @@
 """Finds the files that warmfs wrote in a cache folder, and what they occupy."""
 
+import contextlib
 import errno
 import itertools
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from warmfs.cache.disk import layout
+from warmfs.cache.disk import layout, pins
 from warmfs.cache.disk.folder import Folder
 from warmfs.core.arithmetic import round_up
 
 _PAGE = 4096  # file systems hand out whole pages
 _NAME = 128  # a generous share of the folder's own listing
 
+DISCARDED = 0  # the time of use of a whole file that is only waiting for its pins to end
 FOLDER_COST = _PAGE + _NAME
 EMPTY_COST = 3 * _PAGE  # the named folder, the root and the lock file
 
@@ -36,6 +38,10 @@ class Item(NamedTuple):
     @property
     def cost(self) -> int:
         return FOLDER_COST if self.kind >= FOLDER else file_cost(self.size)
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.kind == ENTRY and bool(layout.is_whole_file(os.path.basename(self.path)))
 
     @property
     def contents(self) -> tuple[int, int]:
@@ -110,9 +116,17 @@ def scan_shard(folder: Folder, shard: int) -> Iterator[Item]:
         yield Item(used, SHARD, path, 0, shard)
 
 
+def discard(path: str) -> None:
+    """Keeps a whole file from being used again, and puts it first in line for eviction."""
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(path, ns=(DISCARDED, DISCARDED))
+
+
 def remove(item: Item) -> bool:
-    """False if someone else was first, or if it is a folder that still holds something."""
+    """False if someone else was first, if it is pinned, or if it is a folder that still holds something."""
     try:
+        if item.kind == TEMPORARY or item.is_whole_file:
+            return pins.unlink_unless_pinned(item.path)
         (os.rmdir if item.kind >= FOLDER else os.unlink)(item.path)
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):

@@ -75,7 +75,10 @@ class Storage:
             before = ledger.balance()
         for item in items:
             try:
-                removed += [item] if scan.remove(item) else []
+                if scan.remove(item):
+                    removed.append(item)
+                elif item.is_whole_file:
+                    scan.discard(item.path)
             except OSError as error:
                 self.folder.report(error)
         if before and not ledger.refund(removed, before, 0):

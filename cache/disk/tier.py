@@ -1,7 +1,7 @@
 """The disk tier: a capped, checksummed folder of blocks that any number of processes share.
 
 Any thread may call anything here. A disk problem is never raised: it is a miss, a count and one warning. Only `flush`
-and `close` wait for the writer thread, and nothing waits for another process.
+and `close` wait for the writer thread, and only `hold_whole` waits for another process.
 Import this module only once a folder is named, since it loads the hash library.
 """
 
@@ -15,8 +15,10 @@ from warmfs.cache.disk.file import FIRST_LOCK, DiskFile
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
+from warmfs.cache.disk.whole import WholeFile
 from warmfs.cache.disk.writer import Write
-from warmfs.cache.tier import Check, Tier, Unlock
+from warmfs.cache.task import CancelToken
+from warmfs.cache.tier import Check, Download, Held, Tier, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey
@@ -50,6 +52,11 @@ class DiskTier(Tier):
 
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> DiskFile:
         return DiskFile(self._storage, key, info, block_size)
+
+    def hold_whole(
+        self, key: FileKey, info: FileInfo, suffix: str, download: Download, patience: float, token: CancelToken
+    ) -> Held | None:
+        return WholeFile(self._storage, key, info, suffix).hold(download, patience, token)
 
     def try_lock_opening(self, key: FileKey) -> Unlock | None:
         return self._storage.folder.try_lock(FIRST_LOCK + layout.info_seed(layout.file_key(key)))

@@ -10,7 +10,7 @@ from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.blocks import DEMANDED, GUESSED, CachedFile, PendingBlock
 from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.spans import blocks_of
-from warmfs.cache.task import CancelToken, Task, TaskResult, TaskSteps
+from warmfs.cache.task import CancelToken, Cause, Task, TaskResult, TaskSteps
 from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Check, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, Source
@@ -49,6 +49,10 @@ class Lookup(TaskResult[FileInfo]):
         self.file: CachedFile | None = None  # that the first bytes go to
         self.invalidated = False  # the file was forgotten meanwhile, so nothing of this answer may be kept
         self.on_answer: Callable[[Lookup], None] | None = None  # called under the lock, however it ends
+
+    @property
+    def cause(self) -> Cause:
+        return "check" if self.file is None else "data"
 
     def finish(self, value: FileInfo | None = None, error: BaseException | None = None) -> None:
         super().finish(value, error)
@@ -244,6 +248,8 @@ class OpenFetch(RangeFetch):
             self._list_file(info, block_size)
             (block,) = self.table.memory.reserve(self, self.file, 0)
             block.view()[:], block.state = data, GUESSED if self.reason == "guess" else DEMANDED
+            block.is_unread_guess = block.state == GUESSED
+            self.services.refetches.fetched(block)
             self.table.memory.put(block)
             self._deliver([], True)
             self.lookup.finish(info)

@@ -164,7 +164,8 @@ class RangeFetch(StoreFetch):
         """Comes before their delivery, so that a flush after the read finds them queued."""
         file, tier = self.file, self.file.tier
         for block in blocks:
-            block.state = state
+            block.state, block.is_unread_guess = state, state == GUESSED
+            self.services.refetches.fetched(block)
             if (
                 file.checksums is not None
                 and block.home is file.blocks

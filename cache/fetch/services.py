@@ -1,14 +1,17 @@
 """What all the fetches of one engine use."""
 
 from collections.abc import Hashable
+from typing import Any
 
 from warmfs.cache.fetch.checks import Checks
 from warmfs.cache.fetch.hedging import Hedger
 from warmfs.cache.fetch.link_estimator import LinkEstimator
 from warmfs.cache.fetch.paused_downloads import PausedDownloads
+from warmfs.cache.fetch.refetches import Refetches
 from warmfs.cache.fetch.scheduler import Scheduler
 from warmfs.cache.memory.table import BlockTable
 from warmfs.cache.spans import LONGEST_RUN
+from warmfs.cache.task import Cause, TaskResult
 from warmfs.core.process import forking
 from warmfs.core.source import FileKey
 
@@ -28,6 +31,13 @@ class FetchServices:
     def after_fork(self) -> None:
         self.hedger = Hedger(self.table.mutex, self.scheduler)
         self.paused = PausedDownloads(self.scheduler.executor)
+        self.refetches = Refetches()
+        self.wait_seconds: dict[Cause, float] = {"check": 0.0, "data": 0.0}
+
+    def waited(self, result: TaskResult[Any], since: float) -> None:
+        """It needs no lock: a race only loses a count."""
+        seconds = self.now() - since
+        self.wait_seconds[result.cause] += seconds
 
     def width(self, key: FileKey, request_size: int = LONGEST_RUN) -> int:
         """How many requests of one size to have under way. It needs no lock."""

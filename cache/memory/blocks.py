@@ -147,6 +147,7 @@ class Block:
         "file",
         "home",
         "index",
+        "is_unread_guess",
         "leases",
         "serial",
         "shift",
@@ -173,7 +174,7 @@ class Block:
             slab, position = self.buffer = memory
             self.data, self.shift = slab.data, position * slab.capacity - start
         self.state = READ
-        self.cached = False
+        self.cached = self.is_unread_guess = False  # the second only if its bytes were counted as a guess
         self.leases = 0
         self.serial = self.used_at = 0  # ticks of the memory tier: when it was cached, and last read
         self.born = 0.0

@@ -42,6 +42,7 @@ class MemoryTier:
         self.arriving = 0  # bytes of the blocks that are reserved and not cached yet
         self.set_aside = 0  # for other users of the budget
         self.hits = self.misses = self.evicted = 0
+        self.read = self.guesses_read = 0  # bytes; as with the hits, a race only loses a count
         self.tick = itertools.count(1).__next__
         self._payload_only = payload_only
         self._buffer_bytes = self._overhead = self._peak_overhead = 0  # of the cached blocks
@@ -57,7 +58,7 @@ class MemoryTier:
     def after_fork(self) -> None:
         """The holders of leases are gone. Their buffers are never reused, which is safe."""
         self._leases, self._arriving = {}, set()
-        self.hits = self.misses = self.evicted = 0
+        self.hits = self.misses = self.evicted = self.read = self.guesses_read = 0
         self.recount()
 
     def recount(self) -> None:

@@ -1,9 +1,10 @@
 """The filesystem that S3, GCS and Azure share, built from their primitives."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 
-from warmfs.core.abilities import Ability
+from warmfs.core.abilities import SAVING_REQUESTS, Ability
 from warmfs.core.errors import (
     Error,
     FileChangedError,
@@ -15,7 +16,7 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.fs_plugins._objectstore.deleting import delete_paths
 from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, as_folder
 from warmfs.fs_plugins._objectstore.paging import all_entries
@@ -29,7 +30,9 @@ from warmfs.registry.retry import is_guess
 class BucketStore(Primitives):
     """A folder exists while any key starts with its name and a slash. `p` beside `p/q` is a file."""
 
-    abilities = Ability.STAT_BY_LISTING | Ability.PREFIX_LISTING | Ability.GUESSED_NAMES | Ability.IDENTITY
+    abilities = (
+        SAVING_REQUESTS | Ability.CONDITIONAL_WRITES | Ability.OLD_VERSIONS | Ability.ATTRIBUTES | Ability.SIGNED_URLS
+    )
 
     def stat(self, path: str) -> FileInfo:
         location = self.locate(path)
@@ -50,10 +53,7 @@ class BucketStore(Primitives):
             with response:
                 yield self.reply_of(response, offset)
             return
-        info = self._require_file(location, version).info  # a 416 names no version
-        if info.size is not None and offset < info.size:
-            raise UnavailableError("the store refused a range that lies inside the object")
-        yield Reply(info=info, offset=offset, chunks=())
+        yield _past_the_end(self._require_file(location, version).info, offset)  # a 416 names no version
 
     @contextlib.contextmanager
     def stream_tail(self, path: str, size: int) -> Iterator[Reply]:
@@ -82,6 +82,9 @@ class BucketStore(Primitives):
 
     def create(self, path: str, *, exclusive: bool) -> Writer:
         return self.put_object(self._locate_target(path), Condition(absent=exclusive), None)
+
+    def create_if(self, path: str, version: str) -> Writer:
+        return self.put_object(self._locate_target(path), Condition(version=version, is_users=True), None)
 
     def append(self, path: str) -> Writer:
         location = self._locate_target(path)
@@ -112,7 +115,8 @@ class BucketStore(Primitives):
     def copy(self, source: str, target: str) -> None:
         old, new = self.locate(source), self._locate_target(target)
         head = self.retry(lambda: self._require_file(old, None))
-        if not self.is_same_object(old, new):
+        sets_attributes = self.options.content_type or self.options.metadata is not None
+        if sets_attributes or not self.is_same_object(old, new):
             self.copy_object(old, head, new, marked=False)
 
     def rename(self, source: str, target: str) -> None:
@@ -137,6 +141,37 @@ class BucketStore(Primitives):
             except (FileChangedError, InvalidArgumentError, PermissionDeniedError, UnsupportedError):
                 if is_left_to_delete():  # other stores, and some policies, refuse every condition
                     self._delete(old, None)
+
+    def attributes(self, path: str) -> Attributes:
+        location = self.locate(path)
+        return self.attributes_of(self.retry(lambda: self._require_file(location, None)))
+
+    def sign(self, path: str, method: str, seconds: int) -> str:
+        return self.signed_url(self._locate_target(path), method, seconds)
+
+    def versions(self, path: str) -> list[FileInfo]:
+        location = self._locate_target(path)
+        entries = all_entries(location.key, lambda token: self.retry(lambda: self.version_page(location, token)))
+        own = itertools.takewhile(lambda entry: entry[0] == location.key, entries)  # it sorts before all longer keys
+        if found := [info for _, info in own if not info.is_dir]:
+            return self.newest_first(found)
+        raise self.retry(lambda: self._no_object(location, None))
+
+    def stat_version(self, path: str, version_id: str) -> FileInfo:
+        if not (head := self.head_object(self._locate_target(path)._replace(version_id=version_id))):
+            raise NotFoundError(f"no such version: {version_id}")
+        _check_version_id(version_id, head.version_id)
+        return head.info
+
+    @contextlib.contextmanager
+    def stream_version(self, path: str, version_id: str, offset: int, size: int) -> Iterator[Reply]:
+        location = self._locate_target(path)._replace(version_id=version_id)
+        if response := self.get_object(location, f"bytes={offset}-{offset + size - 1}", None):
+            with response:
+                _check_version_id(version_id, self.version_id_of(response))
+                yield self.reply_of(response, offset)
+        else:
+            yield _past_the_end(self.stat_version(path, version_id), offset)
 
     def _locate_target(self, path: str) -> Location:
         location = self.locate(path)
@@ -241,3 +276,15 @@ class BucketStore(Primitives):
 
 def _folder(location: Location) -> Location:
     return location.with_key(as_folder(location.key))
+
+
+def _past_the_end(info: FileInfo, offset: int) -> Reply:
+    if info.size is not None and offset < info.size:
+        raise UnavailableError("the store refused a range that lies inside the object")
+    return Reply(info=info, offset=offset, chunks=())
+
+
+def _check_version_id(asked: str, sent: str | None) -> None:
+    """A store that knows no versions sends the current one. S3 may leave out the id of one from before versioning."""
+    if (sent or "null") != asked:
+        raise UnsupportedError("the store did not send the version that 'version_id' names; it may keep no old ones")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from warmfs.core.errors import AlreadyExistsError, Error, FailedPreconditionError, FileChangedError
 from warmfs.core.file_info import FileInfo
-from warmfs.registry.appending import CHANGED
+from warmfs.registry.appending import CHANGED, NOT_AT_VERSION
 
 FOLDER = FileInfo(size=0, is_dir=True)
 
@@ -18,6 +18,7 @@ class Location(NamedTuple):
     bucket: str
     key: str = ""
     account: str = ""  # only Azure's paths can name one
+    version_id: str = ""  # of an old version, for reading
 
     @property
     def is_folder_name(self) -> bool:
@@ -33,6 +34,7 @@ class Head(NamedTuple):
     info: FileInfo
     token: str | None  # the random mark of the write that made it
     fields: Mapping[str, Any]  # the service's own headers or JSON
+    version_id: str | None = None
 
 
 class Page(NamedTuple):
@@ -45,13 +47,14 @@ class Condition(NamedTuple):
 
     absent: bool = False
     version: str | None = None
+    is_users: bool = False  # it is the option `if_version`, for which no look just before the commit can stand in
 
     def failure(self, refusal: Error) -> Error:
         """The error for a store's answer that a precondition failed."""
         if self.absent:
             return AlreadyExistsError("it already exists")
         if self.version:
-            return FileChangedError(CHANGED)
+            return FileChangedError(NOT_AT_VERSION if self.is_users else CHANGED)
         return FailedPreconditionError(str(refusal))  # a policy of the bucket's
 
 

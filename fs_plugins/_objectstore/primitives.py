@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location, Page
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.fs_plugins._transport.response import Response
@@ -10,7 +11,7 @@ from warmfs.registry.plugin import Reply, Writer
 
 
 class Primitives(ObjectStore):
-    """`put_object` and `copy_object` retry their own requests. Every other primitive is one try, which is retried."""
+    """`put_object`, `copy_object` and `signed_url` retry their own requests. Any other is one try, which is retried."""
 
     page_size: ClassVar[int] = 1000
     batch_size: ClassVar[int]  # the most keys in one `delete_objects`
@@ -21,7 +22,7 @@ class Primitives(ObjectStore):
         raise NotImplementedError
 
     def head_object(self, location: Location) -> Head | None:
-        """None if the store says that there is no such object."""
+        """None if the store says that there is no such object. It heeds `version_id`, as `get_object` does."""
         raise NotImplementedError
 
     def get_object(self, location: Location, span: str, version: str | None) -> Response | None:
@@ -35,12 +36,30 @@ class Primitives(ObjectStore):
         """Describes what `get_object` returned for a range from `offset`."""
         raise NotImplementedError
 
+    def version_id_of(self, response: Response) -> str | None:
+        """Which version `get_object` returned, if the store says."""
+        raise NotImplementedError
+
+    def attributes_of(self, head: Head) -> Attributes:
+        raise NotImplementedError
+
+    def version_page(self, location: Location, token: str) -> Page:
+        """The versions of the keys that start with this one, in order of keys, and without marks of deletion."""
+        raise NotImplementedError
+
+    def newest_first(self, versions: list[FileInfo]) -> list[FileInfo]:
+        """Sorts one key's versions, which come in the order of `version_page`."""
+        raise NotImplementedError
+
+    def signed_url(self, location: Location, method: str, seconds: int) -> str:
+        raise NotImplementedError
+
     def list_page(self, prefix: Location, token: str, limit: int, *, flat: bool) -> Page:
         """Keys that start with the prefix. Unless `flat`, those with a further slash give one common prefix."""
         raise NotImplementedError
 
     def put_object(self, location: Location, condition: Condition, old: Head | None) -> Writer:
-        """Starts an object, which takes over the content type and metadata of `old`."""
+        """Starts an object, which takes over the content type and metadata of `old` unless options give them."""
         raise NotImplementedError
 
     def copy_object(self, source: Location, head: Head, target: Location, *, marked: bool) -> str | None:

@@ -7,6 +7,7 @@ from collections import deque
 from typing import Generic, TypeVar
 
 from warmfs.core.errors import ResourceExhaustedError
+from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.slots import SlotClaim
 from warmfs.registry.plugin import FileSystem
@@ -27,6 +28,7 @@ class PartUpload(Generic[R]):
     def __init__(self, plugin: FileSystem, part_size: int, most_parts: int, *, in_order: bool = False) -> None:
         self.token = uuid.uuid4().hex
         self.size = 0  # bytes written so far
+        self.info: FileInfo | None = None  # of the new object, which the subclass sets as it makes it appear
         self._context, self._part_size, self._most_parts, self._in_order = (
             plugin.context,
             part_size,
@@ -74,7 +76,7 @@ class PartUpload(Generic[R]):
                 self._buffer += rest[:count]  # it grows, so that a small file takes little memory
             self._filled, rest = self._filled + count, rest[count:]
 
-    def commit(self) -> None:
+    def commit(self) -> FileInfo | None:
         if not self._beginning:
             self.put_whole(memoryview(self._buffer))
         else:
@@ -82,6 +84,7 @@ class PartUpload(Generic[R]):
             self._collect(keep=0)
             self.complete(self._receipts)
         self._buffer, self._beginning = bytearray(), None
+        return self.info
 
     def abort(self) -> None:
         self._buffer = bytearray()

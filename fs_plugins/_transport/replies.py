@@ -30,10 +30,11 @@ _KIND_OF_STATUS: dict[int, type[errors.Error]] = {
     412: errors.FileChangedError,
     413: errors.ResourceExhaustedError,
     414: errors.InvalidArgumentError,
-    429: errors.UnavailableError,
+    429: errors.ThrottledError,
     431: errors.InvalidArgumentError,
     451: errors.PermissionDeniedError,
     501: errors.UnsupportedError,
+    503: errors.ThrottledError,
 }
 
 

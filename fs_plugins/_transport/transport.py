@@ -66,7 +66,8 @@ class Transport:
             try:
                 response = self._exchange(idle, method, head, payload, timeout)
             except ConnectionError:
-                if method in ("POST", "PATCH"):  # it may have taken effect
+                if method in ("POST", "PATCH") or (method == "PUT" and "if-match" in headers):
+                    # It may have taken effect, and a second one would then be refused as if it had not.
                     raise
             else:
                 if response.status != 408:  # some servers' farewell to an idle connection

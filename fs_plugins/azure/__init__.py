@@ -12,7 +12,8 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
+from warmfs.fs_plugins._objectstore import metadata
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, Page
 from warmfs.fs_plugins._transport.parser import content_length
@@ -20,7 +21,8 @@ from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.azure.account import AzureOptions
 from warmfs.fs_plugins.azure.listing import parse_page, with_markers_in_place
-from warmfs.fs_plugins.azure.requests import TOKEN_HEADER, Requests, accepted, finish, version_of
+from warmfs.fs_plugins.azure.requests import METADATA, TOKEN_HEADER, VERSION_ID, Requests, accepted, finish, version_of
+from warmfs.fs_plugins.azure.signing import signed_url
 from warmfs.fs_plugins.azure.writes import BlockUpload, copy_blob
 from warmfs.registry.plugin import FileSystem, Reply, Writer
 from warmfs.registry.retry import Context
@@ -72,7 +74,9 @@ class AzureFileSystem(BucketStore):
             raise UnavailableError("the store's reply does not give the blob's size")
         mtime = parse_http_date(headers.get("last-modified"))
         info = FileInfo(size=size, version=version_of(headers.get("etag")), mtime=mtime)
-        return Head(FOLDER if _marks_folder(headers) else info, headers.get(TOKEN_HEADER), headers)
+        return Head(
+            FOLDER if _marks_folder(headers) else info, headers.get(TOKEN_HEADER), headers, headers.get(VERSION_ID)
+        )
 
     def get_object(self, location: Location, span: str, version: str | None) -> Response | None:
         answer = self._requests.read("GET", location, {"x-ms-range": span, **_if_match(version)})
@@ -83,6 +87,26 @@ class AzureFileSystem(BucketStore):
             raise IsDirectoryError("it is a folder")
         mtime = parse_http_date(response.headers.get("last-modified"))
         return range_reply(response, offset, version=version_of(response.headers.get("etag")), mtime=mtime)
+
+    def version_id_of(self, response: Response) -> str | None:
+        return response.headers.get(VERSION_ID)
+
+    def attributes_of(self, head: Head) -> Attributes:
+        found = metadata.from_headers(head.fields, METADATA, TOKEN_HEADER)
+        return Attributes(content_type=head.fields.get("content-type"), metadata=found)
+
+    def version_page(self, location: Location, token: str) -> Page:
+        query = {"restype": "container", "comp": "list", "include": "metadata,versions"}
+        query |= {"prefix": location.key, "marker": token, "maxresults": str(self.page_size)}
+        with accepted(self._requests.send("GET", location.with_key(""), query)) as response:
+            return parse_page(response.read(_MAX_PAGE_BYTES), with_version_ids=True)
+
+    def newest_first(self, versions: list[FileInfo]) -> list[FileInfo]:
+        # An id is a time. A blob that was written with versioning off has none, and is the current one.
+        return sorted(versions, key=lambda info: (info.version_id is None, info.version_id), reverse=True)
+
+    def signed_url(self, location: Location, method: str, seconds: int) -> str:
+        return signed_url(self, self._requests, location, method, seconds)
 
     def list_page(self, prefix: Location, token: str, limit: int, *, flat: bool) -> Page:
         query = {"comp": "list", "prefix": prefix.key, "marker": token, "maxresults": str(limit)}

@@ -60,6 +60,11 @@ class AzureOptions(Options):
         per_file=True,
     )
     content_type: str | None = option(None, description="The Content-Type of blobs that are written.", per_file=True)
+    metadata: Mapping[str, str] | None = option(
+        None,
+        description="The user's metadata of blobs that are written, in ASCII. Names go into lower case.",
+        per_file=True,
+    )
     upload_headers: Mapping[str, str] | None = option(
         None,
         description="More headers for writes, such as x-ms-access-tier or x-ms-encryption-scope.",
@@ -84,8 +89,8 @@ class Account:
     """One storage account and the means to authorise its requests. Any thread may call it."""
 
     def __init__(self, settings: Settings, tokens: "Tokens | None") -> None:
-        self.endpoint = settings.endpoint
-        self._key, self._sas, self._tokens = settings.key, settings.sas, tokens
+        self.name, self.endpoint, self.key = settings.name, settings.endpoint, settings.key
+        self._sas, self._tokens, self.uses_tokens = settings.sas, tokens, tokens is not None
         self._signer: Any = None
         if settings.key:
             credential = {"account_name": settings.name, "account_key": settings.key}
@@ -94,7 +99,7 @@ class Account:
                 self._signer = client.credential
 
     def identity(self, timeout: float) -> str:
-        return self._tokens.current(timeout) if self._tokens else self._key or self._sas
+        return self._tokens.current(timeout) if self._tokens else self.key or self._sas
 
     def url(self, resource: str, query: Mapping[str, str] | None = None) -> str:
         """It holds the SAS, if there is one."""

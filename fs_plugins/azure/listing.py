@@ -13,7 +13,7 @@ from warmfs.fs_plugins._transport.replies import parse_http_date
 from warmfs.fs_plugins.azure.requests import version_of
 
 
-def parse_page(body: bytes) -> Page:
+def parse_page(body: bytes, *, with_version_ids: bool = False) -> Page:
     """Blobs or containers. Anything but a listing must not pass for an empty one.
 
     A blob marked hdi_isfolder is a folder with no final slash.
@@ -24,7 +24,7 @@ def parse_page(body: bytes) -> Page:
     if root.tag != "EnumerationResults":
         raise Error("the answer is not an Azure listing; check the option 'endpoint_url'")
     entries = [(_name(item) + "/", FOLDER) for item in root.iterfind("Containers/Container")]
-    entries += [_entry(item) for item in root.iterfind("Blobs/*")]
+    entries += [_entry(item, with_version_ids) for item in root.iterfind("Blobs/*")]
     return Page(entries, root.findtext("NextMarker") or "")
 
 
@@ -49,7 +49,7 @@ def _name(item: ElementTree.Element) -> str:
     return unquote(element.text) if element.get("Encoded") == "true" else element.text
 
 
-def _entry(item: ElementTree.Element) -> Entry:
+def _entry(item: ElementTree.Element, with_version_id: bool) -> Entry:
     name = _name(item)
     if item.tag == "BlobPrefix" or name.endswith("/"):
         return name, FOLDER
@@ -60,4 +60,5 @@ def _entry(item: ElementTree.Element) -> Entry:
     if not re.fullmatch(r"[0-9]{1,19}", length := facts.get("Content-Length", "")):
         raise DataLossError("the store's listing holds a size that cannot be read")
     mtime = parse_http_date(facts.get("Last-Modified"))
-    return name, FileInfo(size=int(length), version=version_of(facts.get("Etag")), mtime=mtime)
+    version_id = item.findtext("VersionId") if with_version_id else None
+    return name, FileInfo(size=int(length), version=version_of(facts.get("Etag")), mtime=mtime, version_id=version_id)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from warmfs.core import errors
+from warmfs.fs_plugins._objectstore import metadata
 from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._transport.replies import masked, status_error
 from warmfs.fs_plugins._transport.response import Response
@@ -16,7 +17,9 @@ from warmfs.fs_plugins.azure.account import Accounts, AzureOptions
 from warmfs.registry.retry import Context
 
 BLOB_PROPERTIES = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
-TOKEN_HEADER = "x-ms-meta-warmfs_token"
+METADATA = "x-ms-meta-"
+TOKEN_HEADER = f"{METADATA}warmfs_token"
+VERSION_ID = "x-ms-version-id"
 
 _MAX_BATCH_REPLY = 4 * 2**20
 _SERVICE_VERSION = "2021-12-02"  # the first with the cold tier
@@ -45,7 +48,7 @@ class Requests:
     def __init__(self, options: AzureOptions, context: Context) -> None:
         self.accounts = per_account(context, options, lambda: Accounts(options))
         self._context = context
-        self.upload_headers = _upload_headers(options.upload_headers)
+        self.upload_headers = _upload_headers(options.upload_headers) | _metadata_headers(options.metadata or {})
         self._customer_key = {name: value for name, value in self.upload_headers.items() if name in _CUSTOMER_KEY}
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
 
@@ -73,9 +76,10 @@ class Requests:
 
     def read(self, method: str, blob: Location, headers: Mapping[str, str]) -> Response | Refusal:
         """A GET or HEAD of a blob, which needs the customer's key if it was written with one."""
-        answer = self.send(method, blob, headers={**headers, **self._customer_key})
+        query = {"versionid": blob.version_id}
+        answer = self.send(method, blob, query, {**headers, **self._customer_key})
         if isinstance(answer, Refusal) and answer.code == "BlobDoesNotUseCustomerSpecifiedEncryption":
-            return self.send(method, blob, headers=headers)
+            return self.send(method, blob, query, headers)
         return answer
 
     def delete_batch(self, container: Location, names: Sequence[str]) -> set[int]:
@@ -158,3 +162,17 @@ def _upload_headers(given: Mapping[str, str] | None) -> dict[str, str]:
             raise errors.InvalidArgumentError(f"Azure takes only ASCII in the value of the header {name}")
         headers[name] = value
     return headers
+
+
+def _metadata_headers(given: Mapping[str, str]) -> dict[str, str]:
+    for name, value in given.items():
+        if not (name.isascii() and name.strip().isidentifier()):
+            raise errors.InvalidArgumentError(
+                f"the option 'metadata' cannot have the name {name!r}: Azure takes letters, digits and _, with no "
+                "digit first"
+            )
+        if not value.isascii() or value != value.strip():
+            raise errors.InvalidArgumentError(
+                f"the value of {name!r} in the option 'metadata' must be ASCII on Azure, with no space at either end"
+            )
+    return metadata.as_headers(given, METADATA, TOKEN_HEADER, str)

@@ -3,20 +3,39 @@
 import base64
 import contextlib
 import time
+import uuid
 from collections.abc import Mapping
 
 from warmfs.core.errors import Error, FileChangedError, InvalidArgumentError, UnavailableError, UnsupportedError
+from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._objectstore.commits import Commit
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins._transport.cleaning import trimmed
+from warmfs.fs_plugins._transport.replies import parse_http_date
 from warmfs.fs_plugins._transport.transport import check_header
-from warmfs.fs_plugins.azure.requests import BLOB_PROPERTIES, TOKEN_HEADER, Refusal, Requests, finish
+from warmfs.fs_plugins.azure.requests import (
+    BLOB_PROPERTIES,
+    METADATA,
+    TOKEN_HEADER,
+    VERSION_ID,
+    Refusal,
+    Requests,
+    finish,
+    version_of,
+)
 
 _MAX_BLOCKS = 50_000
 _FOR_BLOCKS = ("x-ms-encryption-", "x-ms-lease-id")
-_FOR_COPIES = ("x-ms-access-tier", "x-ms-tags", "x-ms-lease-id", "x-ms-immutability-policy-", "x-ms-legal-hold")
+_FOR_COPIES = (
+    "x-ms-access-tier",
+    "x-ms-tags",
+    "x-ms-lease-id",
+    "x-ms-immutability-policy-",
+    "x-ms-legal-hold",
+    METADATA,
+)
 _CONFLICTS = ("BlobAlreadyExists", "ConditionNotMet", "InvalidBlockList", "BlobNotFound")
 _FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
 
@@ -29,8 +48,9 @@ class BlockUpload(PartUpload[str]):
     ) -> None:
         super().__init__(plugin, plugin.options.part_size, _MAX_BLOCKS)
         self._retry, self._requests, self._blob, self._condition = plugin.retry, requests, blob, condition
-        self._commit = Commit(plugin, blob, self.token)
-        self._headers = {**(_inherited(old.fields) if old else {}), **requests.upload_headers, TOKEN_HEADER: self.token}
+        self._commit = Commit(plugin, blob, self.token, condition)
+        inherited = _inherited(old.fields, with_metadata=plugin.options.metadata is None) if old else {}
+        self._headers = {**inherited, **requests.upload_headers, TOKEN_HEADER: self.token}
         if content_type := trimmed(plugin.options.content_type):
             check_header("Content-Type", content_type)
             if not content_type.isascii():
@@ -64,22 +84,24 @@ class BlockUpload(PartUpload[str]):
         """Azure drops uncommitted blocks at the next write, or after a week. No call drops only this writer's."""
 
     def _publish(self, query: Mapping[str, str], headers: Mapping[str, str], body: bytes | memoryview) -> None:
-        def send() -> None:
+        def send() -> FileInfo:
             answer = self._requests.send("PUT", self._blob, query, {**self._headers, **headers}, body)
             if isinstance(answer, Refusal) and answer.code in _CONFLICTS:
                 if self._condition.absent or self._condition.version:
                     raise self._condition.failure(answer.error)
                 # Another writer's commit drops this one's blocks.
                 raise FileChangedError("another writer changed the blob first; nothing was written")
-            finish(answer)
+            made = finish(answer)
+            version, mtime = version_of(made.get("etag")), parse_http_date(made.get("last-modified"))
+            return FileInfo(size=self.size, version=version, mtime=mtime, version_id=made.get(VERSION_ID))
 
-        self._commit.run(send)
+        self.info = self._commit.run(send) or self._commit.landed
 
 
-def _inherited(old: Mapping[str, str]) -> dict[str, str]:
+def _inherited(old: Mapping[str, str], *, with_metadata: bool) -> dict[str, str]:
     """The headers that give a new blob the properties and metadata of the one whose reply had the headers `old`."""
     kept = {f"x-ms-blob-{name}": old[name] for name in BLOB_PROPERTIES if old.get(name)}
-    kept |= {name: value for name, value in old.items() if name.startswith("x-ms-meta-")}
+    kept |= {name: value for name, value in old.items() if name.startswith(METADATA) and with_metadata}
     return {name: value for name, value in kept.items() if value.isascii()}  # Azure takes no others in a request
 
 
@@ -87,9 +109,11 @@ def copy_blob(plugin: Primitives, requests: Requests, source: Location, version:
     """Returns once the store has finished the copy."""
     if requests.accounts.find(source.account).endpoint != requests.accounts.find(target.account).endpoint:
         raise UnsupportedError("the server copies only within one account")
-    if not all(name.startswith(_FOR_COPIES) for name in requests.upload_headers):
-        raise UnsupportedError("a copy on the server cannot honour all of 'upload_headers'")
+    if not all(name.startswith(_FOR_COPIES) for name in requests.upload_headers) or plugin.options.content_type:
+        raise UnsupportedError("a copy on the server cannot honour 'content_type', or all of 'upload_headers'")
     headers = {**requests.upload_headers, "x-ms-copy-source": requests.url(source)}
+    if plugin.options.metadata is not None:  # with any name given, none of the source's is kept
+        headers[TOKEN_HEADER] = uuid.uuid4().hex
     if version:
         headers["x-ms-source-if-match"] = f'"{version}"'
 

@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from warmfs.core.errors import DataLossError, InvalidArgumentError, NotFoundError, UnavailableError, UnsupportedError
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Head, Location, Page
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
@@ -13,7 +14,8 @@ from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.gcs.account import GcsOptions
 from warmfs.fs_plugins.gcs.batch import delete_batch
 from warmfs.fs_plugins.gcs.headers import TOKEN_KEY, UploadSettings
-from warmfs.fs_plugins.gcs.requests import Requests, info_of, object_path
+from warmfs.fs_plugins.gcs.requests import Json, Requests, info_of, object_path, version_info_of
+from warmfs.fs_plugins.gcs.signing import signed_url
 from warmfs.fs_plugins.gcs.writing import Upload, rewrite
 from warmfs.registry.plugin import Reply, Writer
 from warmfs.registry.retry import Context
@@ -49,10 +51,12 @@ class GcsFileSystem(BucketStore):
         if self.key_fault(location.key):
             return None
         try:
-            resource = self._requests.call("GET", self._requests.target("/storage/v1" + object_path(location)))
+            target = self._requests.target("/storage/v1" + object_path(location), _generation(location))
+            resource = self._requests.call("GET", target)
         except NotFoundError:
             return None
-        return Head(info_of(resource), (resource.get("metadata") or {}).get(TOKEN_KEY), resource)
+        info = info_of(resource)
+        return Head(info, (resource.get("metadata") or {}).get(TOKEN_KEY), resource, info.version)
 
     def get_object(self, location: Location, span: str, version: str | None) -> Response | None:
         if fault := self.key_fault(location.key):
@@ -60,7 +64,7 @@ class GcsFileSystem(BucketStore):
         query = {"alt": "media", "ifGenerationMatch": version} if version else {"alt": "media"}
         # Unless it may send gzip, the store decodes an object that is marked so, and ignores the range.
         headers = {"range": span, "accept-encoding": "gzip", **self._settings.key_headers}
-        target = self._requests.target("/download/storage/v1" + object_path(location), query)
+        target = self._requests.target("/download/storage/v1" + object_path(location), query | _generation(location))
         response = self._requests.send("GET", target, headers, also=(416,))
         if response.status != 416:
             return response
@@ -75,17 +79,43 @@ class GcsFileSystem(BucketStore):
         mtime = parse_http_date(headers.get("last-modified"))
         return range_reply(response, offset, version=headers.get("x-goog-generation"), mtime=mtime)
 
+    def version_id_of(self, response: Response) -> str | None:
+        return response.headers.get("x-goog-generation")
+
+    def attributes_of(self, head: Head) -> Attributes:
+        metadata = {name: value for name, value in (head.fields.get("metadata") or {}).items() if name != TOKEN_KEY}
+        return Attributes(content_type=head.fields.get("contentType"), metadata=metadata)
+
+    def version_page(self, location: Location, token: str) -> Page:
+        return self._page(location, token, self.page_size, {"versions": "true"}, version_info_of)
+
+    def newest_first(self, versions: list[FileInfo]) -> list[FileInfo]:
+        return versions[::-1]  # GCS lists them by generation
+
+    def signed_url(self, location: Location, method: str, seconds: int) -> str:
+        account, billing = self._requests.account, self._requests.billing
+        return self.retry(
+            lambda: signed_url(
+                account.endpoint, location, method, seconds, billing, *account.signer(self.context.timeout)
+            )
+        )
+
     def list_page(self, prefix: Location, token: str, limit: int, *, flat: bool) -> Page:
+        return self._page(prefix, token, limit, {} if flat else {"delimiter": "/"}, info_of)
+
+    def _page(
+        self, prefix: Location, token: str, limit: int, kind: Mapping[str, str], describe: Callable[[Json], FileInfo]
+    ) -> Page:
         if not prefix.bucket:
             raise UnsupportedError("buckets cannot be listed; name one, as in gs://BUCKET")
-        wishes = {"prefix": prefix.key, "delimiter": "" if flat else "/", "maxResults": str(limit), "pageToken": token}
+        wishes = {"prefix": prefix.key, **kind, "maxResults": str(limit), "pageToken": token}
         query = {name: value for name, value in wishes.items() if value}
         query |= {"fields": _PAGE_FIELDS, "prettyPrint": "false"}
         page = self._requests.call("GET", self._requests.target(f"/storage/v1/b/{prefix.bucket}/o", query))
         with contextlib.suppress(AttributeError, KeyError, TypeError):
             if page["kind"] == "storage#objects":
                 items = page.get("items") or ()
-                entries = [(item["name"], FOLDER if item["name"].endswith("/") else info_of(item)) for item in items]
+                entries = [(item["name"], FOLDER if item["name"].endswith("/") else describe(item)) for item in items]
                 entries += [(str(folder), FOLDER) for folder in page.get("prefixes") or ()]
                 return Page(entries, str(page.get("nextPageToken") or ""))
         raise DataLossError("the store's reply is not a listing; check the option 'endpoint_url'")
@@ -157,3 +187,7 @@ class GcsFileSystem(BucketStore):
 
 def _names_generation(reply: Reply) -> bool:
     return bool(reply.info.version or reply.info.validator)
+
+
+def _generation(location: Location) -> dict[str, str]:
+    return {"generation": location.version_id} if location.version_id else {}

@@ -7,17 +7,19 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import google.auth
+import google.auth.credentials
 import google.auth.exceptions
+import google.auth.iam
 import google.auth.transport.requests
 import requests
 
-from warmfs.core.errors import Error, InvalidArgumentError, PermissionDeniedError, UnavailableError
+from warmfs.core.errors import Error, InvalidArgumentError, PermissionDeniedError, UnavailableError, UnsupportedError
 from warmfs.core.process import forking
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
@@ -53,6 +55,9 @@ class GcsOptions(Options):
         per_file=True,
     )
     content_type: str | None = option(None, description="The media type of objects that are written.", per_file=True)
+    metadata: Mapping[str, str] | None = option(
+        None, description="The user's metadata of objects that are written.", per_file=True
+    )
     upload_headers: Mapping[str, str] | None = option(
         None,
         description="Headers for uploads and copies, such as x-goog-storage-class or x-goog-encryption-kms-key-name.",
@@ -107,6 +112,26 @@ class Account:
         limits = [getattr(self._credentials, name, None) for name in ("_subject", "scopes", "_target_scopes")]
         return (names, limits) if any(names) and "default" not in names else dict(grant.headers)
 
+    def signer(self, timeout: float) -> tuple[str, Callable[[bytes], bytes]]:
+        """A service account's address, and a function that signs as it: with its key, or else by asking IAM."""
+        if self._credentials is None and self._grant.until < math.inf:
+            with _credential_errors():
+                self._credentials = forking.delaying_forks(self._find_credentials)
+        credentials = self._credentials
+        has_key = isinstance(credentials, google.auth.credentials.Signing)
+        if not has_key and hasattr(credentials, "service_account_email"):
+            self.grant(timeout)  # only then does a machine's account know its address
+        if not (email := getattr(credentials, "service_account_email", None)):
+            raise UnsupportedError("only a service account can sign a URL; name its key file in 'credentials_file'")
+
+        def sign(message: bytes) -> bytes:
+            with _credential_errors(), requests.Session() as session:
+                if has_key:
+                    return bytes(credentials.sign_bytes(message))
+                return bytes(_auth.iam.Signer(self._sender(session, timeout), credentials, email).sign(message))
+
+        return email, sign
+
     def instead_of(self, refused: Grant, timeout: float) -> Grant | None:
         """A newer grant than one that the store refused, if these credentials can be refreshed."""
         return None if self._credentials is None else self._renewed(refused, timeout)
@@ -121,11 +146,8 @@ class Account:
     def _refresh(self, timeout: float) -> Grant:
         headers: dict[str, str] = {}
         with _credential_errors(), requests.Session() as session:
-            verify = {"verify": self._ca_bundle} if self._ca_bundle else {}
-            send = _auth.transport.requests.Request(session)
-            request = functools.partial(send, timeout=timeout, **verify)
             self._credentials = credentials = self._credentials or self._find_credentials()
-            credentials.refresh(request)
+            credentials.refresh(self._sender(session, timeout))
             credentials.apply(headers)
         until = math.inf
         if credentials.expiry:
@@ -133,6 +155,10 @@ class Account:
             until = expiry - min(_EARLY, (expiry - time.time()) / 2)
         self._grant = grant = Grant(headers, until)
         return grant
+
+    def _sender(self, session: requests.Session, timeout: float) -> Any:
+        verify = {"verify": self._ca_bundle} if self._ca_bundle else {}
+        return functools.partial(_auth.transport.requests.Request(session), timeout=timeout, **verify)
 
     def _find_credentials(self) -> Any:
         if not self._file:

@@ -31,6 +31,11 @@ class UploadSettings:
         self._metadata: dict[str, str] = {}
         for name, value in clean_headers(options.upload_headers, content_type=options.content_type).items():
             self._take(name, value)
+        self._replaces_metadata = options.metadata is not None
+        for name, value in (options.metadata or {}).items():
+            if name.strip() in ("", TOKEN_KEY):
+                raise InvalidArgumentError(f"the option 'metadata' cannot have the name {name!r}")
+            self._metadata[name.strip()] = value
 
     def _take(self, typed: str, value: str) -> None:
         name = typed.lower()
@@ -53,7 +58,8 @@ class UploadSettings:
         """The new object's description: these settings, laid over those of the object that it continues or copies."""
         old = head.fields if head else {}
         kept = {field: old[field] for field in _INHERITED.values() if old.get(field)}
-        metadata = {**(old.get("metadata") or {}), **self._metadata, TOKEN_KEY: token}
+        inherited = {} if self._replaces_metadata else old.get("metadata") or {}
+        metadata = {**inherited, **self._metadata, TOKEN_KEY: token}
         return {"contentType": "application/octet-stream", **kept, **self._fields, "metadata": metadata}
 
     @property

@@ -1,5 +1,6 @@
 """Sending one request to the GCS JSON API, and reading what it answers."""
 
+import dataclasses
 import json
 from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
@@ -31,11 +32,11 @@ class Requests:
         self._context = context
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
         project = trimmed(options.user_project)
-        self._billing = {"userProject": project} if project else {}
+        self.billing = {"userProject": project} if project else {}
 
     def target(self, path: str, query: Mapping[str, str] | None = None) -> str:
         """A path with its query, and the project that pays."""
-        text = urlencode({**(query or {}), **self._billing}, quote_via=quote)
+        text = urlencode({**(query or {}), **self.billing}, quote_via=quote)
         return f"{path}?{text}" if text else path
 
     def send(
@@ -97,6 +98,11 @@ def info_of(resource: Json) -> FileInfo:
         return FileInfo(size=int(resource["size"]), version=str(resource["generation"]), mtime=mtime)
     except (KeyError, TypeError, ValueError):
         raise errors.DataLossError("the store described an object without a valid size, generation or time") from None
+
+
+def version_info_of(resource: Json) -> FileInfo:
+    info = info_of(resource)
+    return dataclasses.replace(info, version_id=info.version)
 
 
 def error_of(status: int, text: str, secrets: Iterable[str] = ()) -> errors.Error:

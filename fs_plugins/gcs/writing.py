@@ -13,19 +13,22 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from warmfs.core import errors
+from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._objectstore.commits import Commit
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins.gcs.account import GOOGLE
 from warmfs.fs_plugins.gcs.headers import UploadSettings
-from warmfs.fs_plugins.gcs.requests import JSON_TYPE, Json, Requests, object_path, read_json
+from warmfs.fs_plugins.gcs.requests import JSON_TYPE, Json, Requests, object_path, read_json, version_info_of
+from warmfs.registry.appending import NOT_AT_VERSION
 
 _QUANTUM = 256 * 2**10
 _ANY_NUMBER = 2**40  # GCS limits an object's size, not the number of its parts
 _REWRITE_SECONDS = 40.0  # the store asks for a time-out of at least 30 s, and is silent while it copies
 _MOST_REPEATS = 10
 _STORED = re.compile(r"bytes=0-([0-9]{1,19})")
+_GENERATION = re.compile(r"[1-9][0-9]{0,18}")
 _INCOMPLETE, _CANCELLED = 308, 499
 
 
@@ -46,8 +49,12 @@ class Upload(PartUpload[None]):
             raise errors.InvalidArgumentError(
                 f"the option 'part_size' must be a multiple of 256 KiB on GCS, such as 8MiB, not {self._step:,} bytes"
             )
+        if condition.version and not _GENERATION.fullmatch(condition.version):  # 0 would mean "if there is none"
+            raise errors.FileChangedError(
+                f"{NOT_AT_VERSION} (a version on GCS is a generation, such as 1700000000000000)"
+            )
         super().__init__(plugin, self._step, _ANY_NUMBER, in_order=True)
-        self._commit = Commit(plugin, location, self.token)
+        self._commit = Commit(plugin, location, self.token, condition)
         self._retry, self._requests, self._settings = plugin.retry, requests, settings
         self._location, self._condition = location, condition
         self._resource = {**settings.resource(self.token, old), "name": location.key}
@@ -55,10 +62,13 @@ class Upload(PartUpload[None]):
         self._stored = 0
         self._unsure = self._finished = False
 
-    def commit(self) -> None:
-        if self._condition.absent and self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
-            self._commit.require_absent()
-        super().commit()
+    def commit(self) -> FileInfo | None:
+        if self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
+            if self._condition.absent:
+                self._commit.require_absent()
+            elif self._condition.is_users:
+                self._commit.require_version()
+        return super().commit() or self._commit.landed
 
     def put_whole(self, data: memoryview) -> None:
         boundary = uuid.uuid4().hex
@@ -71,7 +81,7 @@ class Upload(PartUpload[None]):
 
         def send() -> None:
             with self._explaining_412():
-                self._requests.call("POST", self._target("multipart"), headers, body)
+                self._made(self._requests.call("POST", self._target("multipart"), headers, body))
 
         self._commit.run(send)
 
@@ -144,7 +154,12 @@ class Upload(PartUpload[None]):
             raise errors.FailedPreconditionError("the upload has expired or was cancelled; write the file again")
         if not last or str(made.get("size")) != str(stop):
             raise errors.DataLossError("the store ended the upload with another size than was written")
+        self._made(made)
         self._finished = True
+
+    def _made(self, resource: Json) -> None:
+        with contextlib.suppress(errors.DataLossError):  # it is written, even if the reply does not describe it
+            self.info = version_info_of(resource)
 
     def _target(self, kind: str) -> str:
         query = {"uploadType": kind, **self._settings.query}

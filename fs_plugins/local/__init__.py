@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from warmfs.core.errors import FileChangedError, IsDirectoryError, UnsupportedError
 from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins.local.status import describe, version_of
 from warmfs.fs_plugins.local.writer import (
     STAGED_NAME,
     Discard,
@@ -32,7 +33,7 @@ class LocalFileSystem(FileSystem):
 
     def stat(self, path: str) -> FileInfo:
         # A final slash would hide the link, and let rmtree empty the folder that it leads to.
-        return dataclasses.replace(_describe(os.stat(path)), is_link=os.path.islink(path.rstrip("/")))
+        return dataclasses.replace(describe(os.stat(path)), is_link=os.path.islink(path.rstrip("/")))
 
     @contextlib.contextmanager
     def stream(self, path: str, offset: int, size: int, *, version: str | None = None) -> Iterator[Reply]:
@@ -44,7 +45,7 @@ class LocalFileSystem(FileSystem):
                 file.seek(0)
                 yield Reply(info=FileInfo(size=None), offset=0, readinto=file.readinto, whole=True)
                 return
-            info = _describe(status)
+            info = describe(status)
             if version is not None and version != info.version:
                 raise FileChangedError("the file has changed")
             remaining = max(0, min(size, status.st_size - offset))
@@ -54,7 +55,7 @@ class LocalFileSystem(FileSystem):
                 nonlocal remaining
                 count = file.readinto(view[:remaining])
                 remaining -= count
-                if _version(os.fstat(file.fileno())) != info.version:
+                if version_of(os.fstat(file.fileno())) != info.version:
                     raise FileChangedError("the file changed while it was read")
                 return count
 
@@ -104,7 +105,7 @@ class LocalFileSystem(FileSystem):
             return
         writer = self.create(target, exclusive=False)
         try:
-            with self.stream(source, 0, status.st_size, version=_version(status)) as reply:
+            with self.stream(source, 0, status.st_size, version=version_of(status)) as reply:
                 assert reply.readinto
                 view = memoryview(bytearray(_COPY_PIECE))
                 while count := reply.readinto(view):
@@ -134,26 +135,16 @@ class LocalFileSystem(FileSystem):
         return "file"
 
 
-def _version(status: os.stat_result) -> str:
-    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
-
-
-def _describe(status: os.stat_result) -> FileInfo:
-    if stat.S_ISDIR(status.st_mode):
-        return FileInfo(size=0, mtime=status.st_mtime, is_dir=True)
-    return FileInfo(size=status.st_size, version=_version(status), mtime=status.st_mtime)
-
-
 def _describe_entry(entry: os.DirEntry[str]) -> FileInfo | None:
     """None if the entry has been removed since it was listed."""
     try:
-        return _describe(entry.stat())
+        return describe(entry.stat())
     except OSError:
         # A link that leads nowhere is still a name in the folder, as is an entry that may not be examined.
         if entry.is_symlink():
             return FileInfo(size=None)
     try:
-        return _describe(entry.stat(follow_symlinks=False))
+        return describe(entry.stat(follow_symlinks=False))
     except FileNotFoundError:
         return None
     except PermissionError:
@@ -181,4 +172,4 @@ def _is_generated(file: io.FileIO, status: os.stat_result) -> bool:
     if status.st_size > _LARGEST_PAGE or getattr(status, "st_blocks", None) != 0:
         return False
     length = len(file.read(status.st_size + 1))
-    return length != status.st_size and _version(os.fstat(file.fileno())) == _version(status)
+    return length != status.st_size and version_of(os.fstat(file.fileno())) == version_of(status)

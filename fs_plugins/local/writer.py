@@ -13,6 +13,8 @@ from warmfs.core.errors import (
     IsDirectoryError,
     PermissionDeniedError,
 )
+from warmfs.core.file_info import FileInfo
+from warmfs.fs_plugins.local.status import describe
 
 # The name holds nothing of the file's own, which may already be as long as a name can be.
 STAGED_NAME = re.compile(r"\.warmfs-[0-9a-f]{32}\.tmp")
@@ -39,15 +41,17 @@ class StagedFile:
         while rest:
             rest = rest[self._file.write(rest) :]
 
-    def commit(self) -> None:
+    def commit(self) -> FileInfo:
         if not self._exclusive and (old := replaceable(self._path)):
             self._inherit(old)
             os.fsync(self._file.fileno())  # else a crash could leave neither the old bytes nor the new
         self._file.close()
+        info = describe(os.stat(self._staged))
         if self._exclusive:
             self._claim()
         else:
             os.replace(self._staged, self._path)
+        return info
 
     def _inherit(self, old: os.stat_result) -> None:
         """Takes on the old file's group, owner and mode, as far as this user and this filesystem allow."""

@@ -2,11 +2,12 @@
 
 import functools
 import hashlib
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from warmfs.core.errors import DataLossError, NotFoundError, UnavailableError, UnsupportedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.core.sync.once import Once
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location, Page
@@ -15,7 +16,7 @@ from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.s3 import xml
 from warmfs.fs_plugins.s3.account import S3Options, is_directory_bucket
-from warmfs.fs_plugins.s3.headers import TOKEN, content_md5
+from warmfs.fs_plugins.s3.headers import TOKEN, VERSION_ID, attributes_in, content_md5
 from warmfs.fs_plugins.s3.requests import Refusal, Requests, accepted, split_path
 from warmfs.fs_plugins.s3.uploads import Copy, Upload, tags_of
 from warmfs.registry.plugin import Reply, Writer
@@ -51,7 +52,7 @@ class S3FileSystem(BucketStore):
                     version, validator = xml.split_etag(answer.headers.get("etag", ""))
                     mtime = parse_http_date(answer.headers.get("last-modified"))
                     info = FileInfo(size=size, version=version, validator=validator, mtime=mtime)
-                    return Head(info, answer.headers.get(TOKEN), answer.headers)
+                    return Head(info, answer.headers.get(TOKEN), answer.headers, self.version_id_of(answer))
         elif answer.status == 404:
             return None
         elif isinstance(answer.error, UnavailableError):
@@ -62,7 +63,8 @@ class S3FileSystem(BucketStore):
         except NotFoundError:
             return None
         with response:
-            return Head(self.reply_of(response, 0).info, response.headers.get(TOKEN), response.headers)
+            info = self.reply_of(response, 0).info
+            return Head(info, response.headers.get(TOKEN), response.headers, self.version_id_of(response))
 
     def get_object(self, location: Location, span: str, version: str | None) -> Response | None:
         read, pinned = self._requests().read, version is not None and self._takes_if_match
@@ -78,6 +80,26 @@ class S3FileSystem(BucketStore):
         version, validator = xml.split_etag(response.headers.get("etag", ""))
         mtime = parse_http_date(response.headers.get("last-modified"))
         return range_reply(response, offset, version=version, validator=validator, mtime=mtime)
+
+    def version_id_of(self, response: Response) -> str | None:
+        return response.headers.get(VERSION_ID)
+
+    def attributes_of(self, head: Head) -> Attributes:
+        return attributes_in(head.fields)
+
+    def version_page(self, location: Location, token: str) -> Page:
+        query = {"versions": "", "prefix": location.key, "encoding-type": "url", "max-keys": str(self.page_size)}
+        if token:
+            markers = zip(("key-marker", "version-id-marker"), json.loads(token), strict=True)
+            query |= {name: value for name, value in markers if value}
+        with accepted(self._requests().send("GET", Location(location.bucket), query=query)) as response:
+            return xml.version_page(response.read(_MAX_PAGE_BYTES))
+
+    def newest_first(self, versions: list[FileInfo]) -> list[FileInfo]:
+        return versions
+
+    def signed_url(self, location: Location, method: str, seconds: int) -> str:
+        return self.retry(lambda: self._requests().signed_url(location, method, seconds))
 
     def list_page(self, prefix: Location, token: str, limit: int, *, flat: bool) -> Page:
         query = {"continuation-token": token} if token else {}

@@ -53,6 +53,9 @@ class S3Options(Options):
         per_file=True,
     )
     content_type: str | None = option(None, description="The Content-Type of objects that are written.", per_file=True)
+    metadata: Mapping[str, str] | None = option(
+        None, description="The user's metadata of objects that are written. Names go into lower case.", per_file=True
+    )
     upload_headers: Mapping[str, str] | None = option(
         None,
         description="Headers for objects that are written or copied, such as x-amz-storage-class. "

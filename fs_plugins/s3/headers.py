@@ -1,19 +1,28 @@
 """Which of the user's headers go on which S3 call, and which of an object's own headers a successor inherits."""
 
 import base64
+import contextlib
+import email.errors
+import email.header
 import hashlib
+import re
 from collections.abc import Mapping
 
 from warmfs.core.errors import InvalidArgumentError
+from warmfs.core.file_info import Attributes
+from warmfs.fs_plugins._objectstore import metadata
 from warmfs.fs_plugins._transport.transport import clean_headers
 from warmfs.fs_plugins.s3.account import S3Options
 
 TOKEN = "x-amz-meta-warmfs-token"
+VERSION_ID = "x-amz-version-id"
 ENCRYPTION = "x-amz-server-side-encryption"
 CUSTOMER = f"{ENCRYPTION}-customer-"
 
 _CONTENT = ("cache-control", "content-disposition", "content-encoding", "content-language", "content-type", "expires")
-_METADATA = (*_CONTENT, "x-amz-meta-")
+_USERS = "x-amz-meta-"
+_METADATA = (*_CONTENT, _USERS)
+_ENCODED_WORDS = re.compile(r"(?:=\?utf-8\?[bq]\?[!->@-~]*\?= ?)+", re.I)
 _EVERY_CALL = ("x-amz-expected-bucket-owner", "x-amz-request-payer")
 _DELETING = ("x-amz-bypass-governance-retention", "x-amz-mfa")
 _RESERVED = (
@@ -42,17 +51,19 @@ class Headers:
             given["x-amz-request-payer"] = "requester"
         for name in given:
             _check(name)
+        given |= metadata.as_headers(options.metadata or {}, _USERS, TOKEN, _encoded)
+        self._replaces_metadata = options.metadata is not None
         if f"{CUSTOMER}key" in given:
             given = {f"{CUSTOMER}algorithm": "AES256", f"{CUSTOMER}key-md5": _key_md5(given[f"{CUSTOMER}key"])} | given
         self.every_call = _starting(given, *_EVERY_CALL)
         self.deleting = _starting(given, *_DELETING)
         self.customer_key = _starting(given, CUSTOMER)  # SSE-C, which reads and parts need too
         self.creating = {name: given[name] for name in given if not name.startswith(_EVERY_CALL + _DELETING)}
-        self.sets_metadata = bool(_starting(given, *_METADATA))
+        self.sets_metadata = self._replaces_metadata or bool(_starting(given, *_METADATA))
 
     def inherited(self, old: Mapping[str, str], *, same_bucket: bool) -> dict[str, str]:
         """What a copy or a longer version takes over from the object whose reply had the headers `old`."""
-        kept = _starting(old, *_METADATA, "x-amz-website-redirect-location")
+        kept = _starting(old, *(_CONTENT if self._replaces_metadata else _METADATA), "x-amz-website-redirect-location")
         if same_bucket:  # another may not have the class, or the use of the key
             kept |= _starting(old, "x-amz-storage-class")
             if old.get(ENCRYPTION, "").startswith("aws:kms") and not _starting(self.creating, ENCRYPTION):
@@ -67,6 +78,25 @@ class Headers:
         """The customer's key as a copy names it for its source, if that is encrypted with one."""
         key = self.customer_key if f"{CUSTOMER}algorithm" in old else {}
         return {name.replace("x-amz-", "x-amz-copy-source-", 1): value for name, value in key.items()}
+
+
+def attributes_in(headers: Mapping[str, str]) -> Attributes:
+    found = {name: _decoded(value) for name, value in metadata.from_headers(headers, _USERS, TOKEN).items()}
+    return Attributes(content_type=headers.get("content-type"), metadata=found)
+
+
+def _encoded(value: str) -> str:
+    """S3 takes and gives other text than plain ASCII as RFC 2047 says."""
+    if value.isascii() and value == " ".join(value.split()) and "=?" not in value:
+        return value
+    return f"=?UTF-8?B?{base64.b64encode(value.encode()).decode()}?="
+
+
+def _decoded(value: str) -> str:
+    if _ENCODED_WORDS.fullmatch(value):
+        with contextlib.suppress(email.errors.HeaderParseError):
+            return b"".join(word for word, _ in email.header.decode_header(value)).decode(errors="replace")
+    return value.encode("latin-1").decode(errors="replace")
 
 
 def content_md5(data: bytes | memoryview) -> str:

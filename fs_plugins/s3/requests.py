@@ -15,7 +15,7 @@ from warmfs.fs_plugins._transport.sharing import per_account
 from warmfs.fs_plugins._transport.transport import Response, Transport
 from warmfs.fs_plugins.s3.account import REGION, Account, Route, S3Options
 from warmfs.fs_plugins.s3.headers import Headers, content_md5
-from warmfs.fs_plugins.s3.signing import sign
+from warmfs.fs_plugins.s3.signing import presign, sign
 from warmfs.fs_plugins.s3.xml import error_fields
 from warmfs.registry.retry import Context
 
@@ -44,11 +44,12 @@ _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "XAmzContentSHA256Mismatch": errors.UnavailableError,
     "NoSuchBucket": errors.NotFoundError,
     "NoSuchKey": errors.NotFoundError,
-    "KMS.ThrottlingException": errors.UnavailableError,
+    "NoSuchVersion": errors.NotFoundError,
+    "KMS.ThrottlingException": errors.ThrottledError,
     "RequestTimeout": errors.UnavailableError,
-    "SlowDown": errors.UnavailableError,
-    "Throttling": errors.UnavailableError,
-    "ThrottlingException": errors.UnavailableError,
+    "SlowDown": errors.ThrottledError,
+    "Throttling": errors.ThrottledError,
+    "ThrottlingException": errors.ThrottledError,
 }
 # An error inside a 200 has no status of its own.
 _KIND_WITHIN: dict[str, type[errors.Error]] = {
@@ -99,6 +100,7 @@ class Requests:
         self.account = per_account(context, options, lambda: Account(options))
         self._transport = Transport(context, ca_bundle=self.account.ca_bundle)
         self.headers = Headers(options)
+        self._has_region = bool(options.region)
         self._sends_md5 = options.anonymous  # with no signature, nothing else checks a body
 
     def send(
@@ -120,11 +122,12 @@ class Requests:
 
     def read(self, method: str, location: Location, headers: Mapping[str, str]) -> Response | Refusal:
         """A GET or HEAD of an object, with the customer's key unless the object turns out to have none."""
+        query = {"versionId": location.version_id} if location.version_id else None
         if not self.headers.customer_key:
-            return self.send(method, location, headers=headers)
-        answer = self.send(method, location, headers={**headers, **self.headers.customer_key})
+            return self.send(method, location, query=query, headers=headers)
+        answer = self.send(method, location, query=query, headers={**headers, **self.headers.customer_key})
         if isinstance(answer, Refusal) and answer.status == 400:
-            plain = self.send(method, location, headers=headers)
+            plain = self.send(method, location, query=query, headers=headers)
             if isinstance(plain, Response) or plain.status != 400:
                 return plain
         return answer
@@ -151,6 +154,17 @@ class Requests:
             self._sends_md5 = True  # Object Lock demands it. It is slow, so other buckets are spared.
             return self.call(method, location, query=query, headers=headers, body=body)
         return answer
+
+    def signed_url(self, location: Location, method: str, seconds: int) -> str:
+        """On AWS it first asks where the bucket is, unless that is known: a URL cannot follow it to its region."""
+        if not (credentials := self.account.credentials()):
+            raise errors.UnsupportedError("a URL cannot be signed without credentials; the option 'anonymous' is set")
+        is_known = self.account.endpoint or self._has_region or self.account.routes.get(location.bucket)
+        if not is_known and isinstance(answer := self.send("HEAD", location), Response):
+            answer.close()
+        route = self.account.routes.get(location.bucket) or self.account.route(location.bucket, self.account.region)
+        url = f"{route.origin}{route.path}/{quote(location.key)}"
+        return presign(credentials, route, method, url, self.headers.every_call, seconds)
 
     def error_within(self, fields: Mapping[str, str]) -> errors.Error:
         """The error that the body of a 200 describes."""
@@ -212,6 +226,8 @@ def _read_refusal(response: Response, credentials: ReadOnlyCredentials | None, s
     status, fields = response.status, error_fields(response.error_text())
     code = fields.get("Code", "")
     error = status_error(status, _detail(fields, credentials, signature))
+    if status == 405 and response.headers.get("x-amz-delete-marker") == "true":
+        return Refusal(404, code, None, errors.NotFoundError("that version only marks a deletion"))
     if code in _KIND_OF_CODE and status < 500:
         error = _KIND_OF_CODE[code](str(error))
     elif isinstance(error, errors.NotFoundError):

@@ -4,8 +4,10 @@ import functools
 import hashlib
 import hmac
 import time
+from collections.abc import Mapping
 
-from botocore.auth import EMPTY_SHA256_HASH, SIGV4_TIMESTAMP
+from botocore.auth import EMPTY_SHA256_HASH, SIGV4_TIMESTAMP, S3SigV4QueryAuth
+from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 
 from warmfs.fs_plugins.s3.account import Route
@@ -46,6 +48,14 @@ def sign(
         f"{_ALGORITHM} Credential={credentials.access_key}/{scope}, SignedHeaders={signed}, "
         f"Signature={signature.hexdigest()}"
     )
+
+
+def presign(
+    credentials: ReadOnlyCredentials, route: Route, method: str, url: str, query: Mapping[str, str], seconds: int
+) -> str:
+    request = AWSRequest(method, url, params=query)
+    S3SigV4QueryAuth(credentials, route.service, route.region, seconds).add_auth(request)
+    return str(request.url)
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from warmfs.core import errors
+from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.cleanup import abort_or_warn
-from warmfs.fs_plugins._objectstore.commits import Commit
+from warmfs.fs_plugins._objectstore.commits import Commit, RivalWriteError
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins.s3 import xml
-from warmfs.fs_plugins.s3.headers import TOKEN
+from warmfs.fs_plugins.s3.headers import TOKEN, VERSION_ID
 from warmfs.fs_plugins.s3.requests import Refusal, Requests, Result, accepted
 
 MOST_PARTS = 10_000
@@ -33,7 +34,7 @@ class Upload(PartUpload[str]):
     ) -> None:
         super().__init__(plugin, part_size, MOST_PARTS)
         self._plugin, self._requests, self._location, self._condition = plugin, requests, location, condition
-        self._commit = Commit(plugin, location, self.token)
+        self._commit = Commit(plugin, location, self.token, condition)
         self._headers = {**headers, **requests.headers.creating, TOKEN: self.token}
         self._upload: dict[str, str] = {}  # the query that names the multipart upload
 
@@ -76,21 +77,32 @@ class Upload(PartUpload[str]):
         absent, version = self._condition.absent, self._condition.version
         precondition = {"if-none-match": "*"} if absent else {"if-match": f'"{version}"'} if version else {}
 
-        def send() -> None:
+        def send(is_repeat: bool = False) -> FileInfo:
             fields = {**headers, **precondition}
             answer = self._requests.call(method, self._location, query=self._upload, headers=fields, body=body)
             if not isinstance(answer, Refusal):
-                if root:
-                    xml.document(answer.body, root)
-            elif precondition and self._refuses_conditions(answer):
-                precondition.clear()
-                send()
-            else:
+                return self._described(answer, root)
+            if not (precondition and self._refuses_conditions(answer)):
                 raise self._error_for(answer)
+            if not self._condition.is_users:
+                precondition.clear()
+            elif is_repeat:  # once could be chance: an ETag comes back when the same bytes do
+                raise errors.UnsupportedError("the store refuses conditional writes, so nothing was written")
+            return send(True)
 
         if absent:
             self._commit.require_absent()
-        self._commit.run(send)
+        elif self._condition.is_users and self._requests.account.endpoint:  # not all such stores heed If-Match
+            self._commit.require_version()
+        self.info = self._commit.run(send) or self._commit.landed
+
+    def _described(self, result: Result, root: str | None) -> FileInfo:
+        etag = result.headers.get("etag", "")
+        if root:
+            document, space = xml.document(result.body, root)
+            etag = document.findtext(f"{space}ETag") or etag
+        version, validator = xml.split_etag(etag)
+        return FileInfo(size=self.size, version=version, validator=validator, version_id=result.headers.get(VERSION_ID))
 
     def _refuses_conditions(self, refusal: Refusal) -> bool:
         """Whether the store cannot check the condition. The look just before the commit then has to do."""
@@ -100,7 +112,7 @@ class Upload(PartUpload[str]):
 
     def _error_for(self, refusal: Refusal) -> errors.Error:
         if refusal.code == "ConditionalRequestConflict" and not self._upload:  # a multipart upload cannot go on
-            return errors.UnavailableError(str(refusal.error))
+            return RivalWriteError(str(refusal.error))
         if refusal.status == 412 or refusal.code == "PreconditionFailed":
             return self._condition.failure(refusal.error)
         conflict = refusal.status == 409 or refusal.code in ("NoSuchKey", "NoSuchUpload")

@@ -1,6 +1,8 @@
 """S3's XML: pages of a listing, errors, and the documents of uploads and deletes."""
 
+import dataclasses
 import functools
+import json
 from collections.abc import Iterable
 from datetime import datetime
 from html import escape
@@ -9,7 +11,7 @@ from xml.etree import ElementTree
 
 from warmfs.core.errors import DataLossError, Error, UnavailableError
 from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Page
+from warmfs.fs_plugins._objectstore.objects import FOLDER, Entry, Page
 from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
@@ -30,18 +32,7 @@ def error_fields(body: str) -> dict[str, str]:
 def object_page(body: bytes) -> Page:
     root, space = document(body, "ListBucketResult")
     encoded = root.findtext(f"{space}EncodingType") == "url"
-    key_tag, size_tag, etag_tag, time_tag = (space + tag for tag in ("Key", "Size", "ETag", "LastModified"))
-    entries = []
-    try:
-        for item in root.findall(f"{space}Contents"):
-            etag, when = item.findtext(etag_tag, ""), item.findtext(time_tag)
-            version, validator = split_etag(etag)
-            # Whole seconds, as in a Last-Modified header, so that a listing and a stat agree.
-            mtime = datetime.fromisoformat(when).timestamp() // 1 if when else None
-            info = FileInfo(size=int(item.findtext(size_tag, "")), version=version, validator=validator, mtime=mtime)
-            entries.append((item.findtext(key_tag, ""), info))
-    except ValueError:
-        raise DataLossError("the store's listing holds a size or time that cannot be read") from None
+    entries = _objects(root.findall(f"{space}Contents"), space)
     for item in root.findall(f"{space}CommonPrefixes"):
         entries += [(prefix.text or "", FOLDER) for prefix in item.findall(f"{space}Prefix")]
     if encoded:
@@ -51,6 +42,37 @@ def object_page(body: bytes) -> Page:
     if truncated == "true" and not token:
         raise DataLossError("the store cut its listing short and gave no token to go on with (it lacks ListObjectsV2)")
     return Page(entries, "" if truncated == "false" else token)
+
+
+def version_page(body: bytes) -> Page:
+    """Its token is the next key and version id, as JSON."""
+    root, space = document(body, "ListVersionsResult")
+    items = root.findall(f"{space}Version")
+    decode = _decoded if root.findtext(f"{space}EncodingType") == "url" else str
+    entries = [
+        (decode(key), dataclasses.replace(info, version_id=item.findtext(f"{space}VersionId") or "null"))
+        for item, (key, info) in zip(items, _objects(items, space), strict=True)
+    ]
+    if root.findtext(f"{space}IsTruncated", "").strip().lower() != "true":
+        return Page(entries, "")
+    key, version_id = (root.findtext(f"{space}Next{name}Marker", "") for name in ("Key", "VersionId"))
+    return Page(entries, json.dumps([decode(key), version_id]))
+
+
+def _objects(items: list[ElementTree.Element], space: str) -> list[Entry]:
+    key_tag, size_tag, etag_tag, time_tag = (space + tag for tag in ("Key", "Size", "ETag", "LastModified"))
+    entries = []
+    try:
+        for item in items:
+            etag, when = item.findtext(etag_tag, ""), item.findtext(time_tag)
+            version, validator = split_etag(etag)
+            # Whole seconds, as in a Last-Modified header, so that a listing and a stat agree.
+            mtime = datetime.fromisoformat(when).timestamp() // 1 if when else None
+            info = FileInfo(size=int(item.findtext(size_tag, "")), version=version, validator=validator, mtime=mtime)
+            entries.append((item.findtext(key_tag, ""), info))
+    except ValueError:
+        raise DataLossError("the store's listing holds a size or time that cannot be read") from None
+    return entries
 
 
 def _decoded(key: str) -> str:

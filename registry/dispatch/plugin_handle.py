@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from warmfs.core.abilities import Ability
+from warmfs.core.abilities import SAVING_REQUESTS, Ability
 from warmfs.core.errors import Error, FailedPreconditionError, cause_of, kind_of, printable
 from warmfs.core.process import forking, signals
 from warmfs.core.sync.once import Once
@@ -21,20 +21,23 @@ _SHORTEST_SECRET = 4  # masking anything shorter would garble messages and hide 
 class PluginHandle:
     """One plugin instance: one scheme with one set of options. Any thread may call it."""
 
+    version_id: str | None = None  # of the old version that it reads
+
     def __init__(self, scheme: str, kind: type[FileSystem], options: Options, context: Context) -> None:
         self.scheme = scheme
         self.kind = kind
         # A plugin that is older than this member may use its name for something else.
-        self.abilities = kind.abilities if isinstance(kind.abilities, Ability) and kind.cacheable else Ability.NONE
+        declared = kind.abilities if isinstance(kind.abilities, Ability) else Ability.NONE
+        self.abilities = declared if kind.cacheable else declared & ~SAVING_REQUESTS
         self.context = context
-        self.credentials = (kind, options)  # equal for stores that may share stat results
-        self._options = options
+        self.credentials: object = (kind, options)  # equal for stores that may share stat results
+        self.options = options
         self._closed = False
         self.after_fork()
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self._plugin = Once(functools.partial(self.kind, self.scheme, self._options, self.context))
+        self._plugin = Once(functools.partial(self.kind, self.scheme, self.options, self.context))
         self._id: str | None = None
 
     @property
@@ -48,6 +51,11 @@ class PluginHandle:
         if self._id is None:
             self._id = self.plugin.store_id
         return self._id
+
+    @property
+    def server_id(self) -> str:
+        """Equal for handles whose requests go to one store."""
+        return self.id
 
     @property
     def is_ready(self) -> bool:
@@ -76,9 +84,9 @@ class PluginHandle:
         return explained.with_traceback(error.__traceback__)
 
     def _secrets(self) -> Iterator[str]:
-        for name, spec in specs_of(type(self._options)).items():
+        for name, spec in specs_of(type(self.options)).items():
             if spec.secret:
-                yield from (text for text in _texts(getattr(self._options, name)) if len(text) >= _SHORTEST_SECRET)
+                yield from (text for text in _texts(getattr(self.options, name)) if len(text) >= _SHORTEST_SECRET)
 
     def call(self, action: Callable[[], T], path: str, uri: str) -> T:
         """Runs `action`, explaining what it raises. What a signal handler raised meanwhile is raised unchanged."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from warmfs.core.abilities import Ability
-from warmfs.core.errors import Error, FileChangedError
+from warmfs.core.errors import Error, FileChangedError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, FileKey, Reason
 from warmfs.registry.dispatch.plugin_handle import PluginHandle
@@ -37,12 +37,17 @@ class RemoteFile:
         if self._key is None:
             handle, (site, slash, _) = self.handle, self.uri.partition("://")[2].partition("/")
             store = handle.id if handle.is_ready else self.explained(lambda: handle.id)
-            self._key = FileKey(store, self.path, self.uri, (store, handle.scheme, site if slash else ""))
+            self._key = FileKey(store, self.path, self.uri, (handle.server_id, handle.scheme, site if slash else ""))
         return self._key
 
     @property
     def abilities(self) -> Ability:
         return self.handle.abilities
+
+    def require(self, ability: Ability, what: str) -> None:
+        if ability not in self.abilities:
+            message = f"{self.uri}: the {self.handle.scheme} plugin does not offer {what}"
+            raise UnsupportedError(message, filename=self.uri)
 
     def identity(self) -> str | None:
         if Ability.IDENTITY in self.abilities:
@@ -51,7 +56,7 @@ class RemoteFile:
         return None
 
     def sibling(self, path: str) -> "RemoteFile | None":
-        if self._scope_of(path) == self._scope_of(self.path):
+        if self._scope_of(path) == self._scope_of(self.path) and self.handle.version_id is None:
             with contextlib.suppress(Error):
                 return RemoteFile(self.handle, path, self._scope_of)
         return None

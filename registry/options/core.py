@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -87,3 +88,17 @@ class ScopedOptions(Options):
         maximum="7d",
     )
     retries: int = option(8, description="How many times in a row a failed request is sent again.", minimum=0)
+    if_version: str | None = option(
+        None,
+        description="Commits only if the file's version is still this one, and else raises FileChangedError. "
+        "No scope may set it.",
+        per_file=True,
+    )
+    version_id: str | None = option(None, description="The old version to read. No scope may set it.", per_file=True)
+    metadata: Mapping[str, str] | None = option(
+        None, description="The user's metadata of a written file, on a store that keeps any.", per_file=True
+    )
+
+
+# A scope may still set a plugin's option of the same name, which takes this one's place.
+FOR_ONE_FILE = ("if_version", "version_id", "metadata")

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from warmfs.core.errors import InvalidArgumentError, UnsupportedError
 from warmfs.core.redaction import shown_uri
 from warmfs.registry.options import UNSET, Options, Spec, fold_name, specs_of
-from warmfs.registry.options.core import ClientOptions, ScopedOptions
+from warmfs.registry.options.core import FOR_ONE_FILE, ClientOptions, ScopedOptions
 from warmfs.registry.schemes import Registry
 from warmfs.registry.settings.scopes import CLIENT
 from warmfs.registry.settings.sources import Setting, variable_for
@@ -38,7 +38,9 @@ def table_for(registry: Registry, scheme: str) -> Table:
     return {**CORE, **_table("plugin", registry.lookup(scheme)[1].Options)} if scheme else CORE
 
 
-def checked(registry: Registry, table: Table, settings: Iterable[Setting]) -> Iterator[Setting]:
+def checked(
+    registry: Registry, table: Table, settings: Iterable[Setting], *, for_one_file: bool = False
+) -> Iterator[Setting]:
     """The settings with typed values, less the environment variables that set nothing."""
     for setting in settings:
         from_variable = setting.source == "environment"
@@ -49,6 +51,13 @@ def checked(registry: Registry, table: Table, settings: Iterable[Setting]) -> It
             _warn(f"the {setting.where} is ignored, since it names no option{_near_variable(registry, table, setting)}")
             continue
         owner, spec = table[setting.name]
+        if owner == "core" and spec.name in FOR_ONE_FILE and not for_one_file:
+            if from_variable:
+                _warn(f"the {setting.where} is ignored, since that option is for one file")
+                continue
+            raise InvalidArgumentError(
+                f"option {spec.name!r} ({setting.where}) is for one file; give it to open, write or copy"
+            )
         if owner == "client" and setting.scope != CLIENT:
             raise InvalidArgumentError(
                 f"option {spec.name!r} ({setting.where}) belongs to the whole client; set it without a scope, "

@@ -131,3 +131,69 @@ with multiprocessing.get_context({method!r}).Pool(2) as pool: pool.map(warmfs.re
     result = call("run", "--stats", "--", sys.executable, "-c", code)
     assert (result.returncode, result.stdout) == (0, "")
     assert re.search(r"\b333\b", result.stderr), result.stderr
+
+
+def test_cp_takes_globs_and_standard_streams(tree, tmp_path):
+    (tree / "a2").write_text("three")
+    output("cp", tree / "a*", f"{tmp_path}/new/")
+    assert files_in(tmp_path / "new") == {"a": "one", "a2": "three"}
+    assert output("cp", tree / "a*", "-") == "onethree"
+    subprocess.run([*WARMFS, "cp", "-", tmp_path / "piped"], input=b"\xff\r\n", check=True)
+    assert (tmp_path / "piped").read_bytes() == b"\xff\r\n"
+    (tree / "sub/a").write_text("namesake")
+    assert "would all get this name" in failure("cp", tree / "**/a", tmp_path / "new")
+    assert "end its name with /" in failure("cp", tree / "a*", tmp_path / "piped")
+    assert files_in(tmp_path / "new") == {"a": "one", "a2": "three"}
+
+
+def test_mv_and_rm(tree, tmp_path):
+    before, moved = files_in(tree), tmp_path / "moved"
+    assert "into itself" in failure("mv", tree, tree / "sub")
+    output("mv", tree, moved)
+    assert (files_in(moved), tree.exists()) == (before, False)
+    assert "use rm -r" in failure("rm", moved / "*")
+    assert "No such file" in failure("rm", moved / "a", moved / "absent")
+    (tmp_path / "link").symlink_to(moved)
+    output("rm", "-r", tmp_path / "link")
+    assert files_in(moved) == before
+    output("rm", "-r", moved / "**")
+    assert list(tmp_path.rglob("*")) in ([], [moved])
+
+
+def test_sync_and_du(tree, tmp_path):
+    (copy := tmp_path / "copy").mkdir()
+    (copy / "extra").write_text("x")
+    planned = output("sync", "--delete", "--dry-run", tree, copy).replace(f"file://{copy}/", "")
+    assert (planned.split(), files_in(copy)) == (
+        ["mkdir", "sub/", "copy", "a", "copy", "sub/b\\x1b", "delete", "extra"],
+        {"extra": "x"},
+    )
+    output("sync", "--delete", tree, copy)
+    assert (files_in(copy), output("sync", "--dry-run", tree, copy)) == (files_in(tree), "")
+    assert json.loads(output("du", "--json", copy)) == [{"uri": f"file://{copy}", "files": 2, "bytes": 6}]
+    assert output("du", copy / "**").split()[:5] == ["6", "6", "B", "2", "files"]
+
+
+def test_sign_and_clearing_one_uri(moto_bucket, tmp_path):
+    options = ["-o", f"s3.endpoint_url={moto_bucket.server.url}", "-o", f"cache_dir={tmp_path}"]
+    uris = [moto_bucket.put(key, b"data") for key in ("a", "d/b")]
+    assert "X-Amz-Expires=120&" in output(*options, "sign", "--expires", "2min", uris[0])
+    output(*options, "prefetch", *uris)
+    output(*options, "cache", "clear", moto_bucket.uri("d"))
+    assert json.loads(output(*options, "cache", "info", "--json"))["files"] == 1
+
+
+@pytest.mark.parametrize("command", [["cp", "-r"], ["sync"]], ids=" ".join)
+def test_sigterm_leaves_no_unfinished_file(fake_s3, tmp_path, gate, command):
+    def hold_the_rest(request):
+        if request.call == "Get" and int(request.headers["Range"][6:].split("-")[0]) >= 2**21:
+            gate()
+
+    fake_s3.objects, fake_s3.answer = {f"d/{number}": bytes(2**23) for number in range(2)}, hold_the_rest
+    arguments = ["-o", f"s3.endpoint_url={fake_s3.url}", "-o", "readahead=off", *command, "s3://b/d", tmp_path / "d"]
+    with subprocess.Popen([*WARMFS, *arguments], **PIPES) as process:
+        gate.wait_for(2)
+        assert any(tmp_path.glob("d/.warmfs-*"))
+        process.terminate()
+        process.communicate()
+    assert (process.returncode, files_in(tmp_path)) == (128 + signal.SIGTERM, {})

@@ -1,9 +1,13 @@
 """universal-pathlib."""
 
+import asyncio
+
 import pytest
 from upath import UPath
 
-pytestmark = pytest.mark.filterwarnings("ignore:UPath 'warm' filesystem not explicitly implemented")
+import warmfs
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def test_paths_are_written_listed_renamed_and_removed(store, url):
@@ -42,3 +46,26 @@ def test_a_read_that_fails_in_the_middle_raises(store):
     with pytest.raises(PermissionError), UPath(store.warm("f")).open("rb") as file:
         list(iter(lambda: file.read(2**16), b""))
     assert len(store.refused) < len(store.downloads())
+
+
+def test_warmfs_takes_a_path_with_its_storage_options(moto_bucket, make_client, tmp_path):
+    client, uri = make_client(), moto_bucket.put("d/a.txt", b"first")
+    folder = UPath(moto_bucket.uri("d"), endpoint_url=moto_bucket.server.url, key="testing", secret="other")
+    assert (
+        client.read(folder / "a.txt") == asyncio.run(warmfs.aio.AsyncClient(client).read(folder / "a.txt")) == b"first"
+    )
+    assert client.glob(folder / "*") == [uri for uri, _ in client.scandir(folder)] == [uri]
+    assert [names for *_, names in client.walk(folder)] == [client.listdir(folder)] == [["a.txt"]]
+    client.prefetch([folder])
+    client.sync(folder, UPath(tmp_path))
+    assert client.read(UPath(f"file://{tmp_path}/a.txt")) == b"first"
+    with pytest.raises(warmfs.InvalidArgumentError, match="cannot reach this MemoryPath"):
+        client.read(UPath("memory://a"))
+
+
+def test_warmfs_takes_warm_urls(moto_bucket, make_client, tmp_path):
+    client, url = make_client(moto_bucket.scopes), moto_bucket.put("k", b"data").replace("s3://", "warm://s3/")
+    client.copy(UPath(url), f"warm://file{tmp_path}/k")
+    assert client.read(url) == client.read(url.replace("s3/", "s3://", 1)) == (tmp_path / "k").read_bytes() == b"data"
+    with pytest.raises(warmfs.InvalidArgumentError, match="starts with a scheme"):
+        client.read("warm://")

@@ -308,3 +308,48 @@ def test_a_lost_commit_is_confirmed_where_a_missing_key_is_denied(client, store)
     with client.open(store.uri("f"), "xb") as file:
         file.write(b"mine")
     assert store.data() == {"f": b"mine"}
+
+
+@pytest.fixture
+def versioned(store, client):
+    store.put("f", b"old")
+    return store.uri("f"), client.stat(store.uri("f")).version
+
+
+def test_a_conditional_write_whose_reply_is_lost_is_confirmed(store, client, versioned):
+    def lose_reply(op, key, serve):
+        if op == "put":
+            serve()
+        return op == "put" and HANG_UP
+
+    (uri, version), store.fault = versioned, lose_reply
+    assert client.write(uri, b"new", if_version=version).version == client.stat(uri).version != version
+    assert (client.read(uri), store.ops.count("put")) == (b"new", 1)
+
+
+def test_a_lost_reply_and_then_a_rival_is_not_reported_as_nothing_written(store, client, versioned):
+    def lose_reply_and_overwrite(op, key, serve):
+        if op == "put":
+            serve()
+            store.put("f", b"rival")
+        return op == "put" and HANG_UP
+
+    (uri, version), store.fault = versioned, lose_reply_and_overwrite
+    with pytest.raises(warmfs.Error, match="may or may not") as caught:
+        client.write(uri, b"new", if_version=version)
+    assert not isinstance(caught.value, warmfs.FileChangedError)
+    assert (client.read(uri), store.ops.count("put")) == (b"rival", 1)
+
+
+def test_the_store_itself_refuses_a_write_after_a_last_moment_change(store, client, versioned):
+    (uri, version), store.fault = versioned, lambda op, key, serve: op == "put" and store.put("f", b"rival") and None
+    with pytest.raises(warmfs.FileChangedError, match="if_version"):
+        client.write(uri, b"new", if_version=version)
+    assert client.read(uri) == b"rival"
+
+
+def test_a_store_that_refuses_conditions_is_never_written_to_without_one(store, client, versioned):
+    (uri, version), store.fault = versioned, lambda op, key, serve: op == "put" and store.ops.count("put") < 3 and 501
+    with pytest.raises(warmfs.UnsupportedError):
+        client.write(uri, b"new", if_version=version)
+    assert client.read(uri) == b"old"

@@ -68,6 +68,7 @@ class StrictGcs:
 
     def __init__(self):
         self.objects, self.sessions, self.calls, self.faults = {}, {}, [], {}
+        self.history = {}  # by key and generation, as with object versioning
         self.page_size, self.keep_at_most, self.rewrite_calls = 1000, None, 1
         self.tokens_issued, self.revoked = 0, set()
         self.otherwise = lambda call, serve: serve()  # for the calls that have no fault queued
@@ -75,7 +76,10 @@ class StrictGcs:
 
     def put(self, key, data, /, **fields):
         own = {"name": key, "size": str(len(data)), "generation": str(next(self._generations))}
-        self.objects[key] = data, {**fields, **own, "updated": "2024-01-02T03:04:05.678Z"}
+        self.objects[key] = self.history[key, own["generation"]] = (
+            data,
+            {**fields, **own, "updated": "2024-01-02T03:04:05.678Z"},
+        )
         return self.objects[key][1]
 
     def data(self):
@@ -115,11 +119,15 @@ class StrictGcs:
         return self.otherwise(call, lambda: self._serve(call))
 
     def _serve(self, call):
-        if call.key and call.key not in self.objects:
+        if call.key and not self._object(call):
             return refusal(404, f"No such object: b/{call.key}")
         if call.key and not self._holds(call.key, call.query):
             return refusal(412)
         return getattr(self, "_" + call.op)(call)
+
+    def _object(self, call):
+        generation = call.query.get("generation")
+        return self.history.get((call.key, generation)) if generation else self.objects.get(call.key)
 
     def _holds(self, key, query):
         wanted = query.get("ifGenerationMatch") or query.get("ifSourceGenerationMatch")
@@ -130,14 +138,14 @@ class StrictGcs:
         return answer({"access_token": f"issued-{self.tokens_issued}", "expires_in": 3600})
 
     def _get(self, call):
-        return answer(self.objects[call.key][1])
+        return answer(self._object(call)[1])
 
     def _delete(self, call):
         del self.objects[call.key]
         return 204, {}, b""
 
     def _media(self, call):
-        data, resource = self.objects[call.key]
+        data, resource = self._object(call)
         coding = resource.get("contentEncoding", "identity")
         headers = {"x-goog-generation": resource["generation"], "x-goog-stored-content-encoding": coding}
         if coding == "gzip":
@@ -153,6 +161,12 @@ class StrictGcs:
 
     def _list(self, call):
         prefix, found = call.query.get("prefix", ""), {}
+        if call.query.get("versions") == "true":
+            items = [resource for (key, _), (_, resource) in self.history.items() if key.startswith(prefix)]
+            start = int(call.query.get("pageToken", 0))
+            items, stop = sorted(items, key=lambda each: each["name"]), start + self.page_size
+            more = {"nextPageToken": str(stop)} if stop < len(items) else {}
+            return answer({"kind": "storage#objects", "items": items[start:stop], **more})
         for key in sorted(key for key in self.objects if key.startswith(prefix)):
             head, slash, _ = key[len(prefix) :].partition("/")
             if slash and call.query.get("delimiter"):

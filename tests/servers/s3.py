@@ -234,7 +234,7 @@ class FakeS3(ThreadingHTTPServer):
         self.uploads.pop(upload, None)
         if call == "Put":
             return 200, {"ETag": _etag(data)}, b""
-        return _result("CopyObjectResult" if source else "CompleteMultipartUploadResult")
+        return _result("CopyObjectResult" if source else "CompleteMultipartUploadResult", f"<ETag>{_etag(data)}</ETag>")
 
 
 def _etag(data):

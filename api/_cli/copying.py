@@ -1,0 +1,157 @@
+"""Copying and moving files, folders, the matches of globs, and the standard streams."""
+
+import contextlib
+import shutil
+import sys
+from collections import Counter
+
+from warmfs._cli.files import Described, find, list_folder, outermost
+from warmfs._cli.output import progress
+from warmfs._client import Client
+from warmfs._internals import ClientInternals, Location, Progress
+from warmfs._locator import join
+from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.paths import name_of, stays_below
+from warmfs.core.errors import (
+    AlreadyExistsError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnsupportedError,
+)
+from warmfs.core.file_info import FileInfo
+
+STANDARD_STREAM = "-"
+_FILES_AT_ONCE = 16
+_PIECE = 2**20
+
+
+def from_input(client: Client, target: str) -> None:
+    if target.endswith("/") or _is_folder(client, target):
+        raise IsDirectoryError("standard input has no name to use in a folder; name the copy")
+    with client.open(target, "wb") as file, progress([None]) as advance:
+        while data := sys.stdin.buffer.read(_PIECE):
+            advance(file.write(data))
+
+
+def to_output(internals: ClientInternals, source: str) -> None:
+    found, _ = find(internals, source)
+    if folder := next((address for address, info in found if info.is_dir), None):
+        raise IsDirectoryError(f"{internals.locate(folder).shown}: a folder cannot go to standard output")
+    for address, _ in found:
+        with internals.client.open(address) as file:
+            shutil.copyfileobj(file, sys.stdout.buffer, _PIECE)
+
+
+class Transfer:
+    """One `cp` or `mv`."""
+
+    def __init__(self, internals: ClientInternals, *, recursive: bool, moves: bool) -> None:
+        self._internals, self._client, self._recursive, self._moves = internals, internals.client, recursive, moves
+        self._files: list[tuple[str, str, FileInfo]] = []  # with their targets
+        self._emptied: list[str] = []  # by a move
+        self._left_out: list[str] = []
+
+    def run(self, source_text: str, target_text: str) -> None:
+        """Of a folder or a glob, it takes all that it can, and then raises if anything was left out."""
+        found, globbed = find(self._internals, source_text)
+        pairs = self._targets(found, target_text, globbed)
+        for source, target, info in pairs:
+            if info.is_dir:
+                self._add_tree(source, target)
+            else:
+                self._files.append((source.address, target.address, info))
+        is_single = not (globbed or found[0][1].is_dir)
+        with progress([info.size for *_, info in self._files]) as advance:
+            if is_single:
+                self._take(*self._files[0], advance)
+            else:
+                map_in_parallel(lambda file: self._try_to_take(*file, advance), self._files, _FILES_AT_ONCE)
+        for folder in sorted(self._emptied, key=len, reverse=True):
+            with contextlib.suppress(NotFoundError, FailedPreconditionError, UnsupportedError):  # or not emptied
+                self._client.rmdir(folder)
+        if left_out := self._left_out:
+            done = "moved" if self._moves else "copied"
+            raise Error(f"{min(left_out)} ({len(left_out)} left out, and the rest {done})")
+
+    def _targets(self, found: list[Described], text: str, globbed: bool) -> list[tuple[Location, Location, FileInfo]]:
+        locate, pairs, is_folder = self._internals.locate, [], _is_folder(self._client, text)
+        target, tops = locate(text), set(outermost(address for address, _ in found))
+        if globbed and not (is_folder or text.endswith("/")):
+            raise NotDirectoryError(f"{target.shown}: the matches of a glob go into a folder; end its name with /")
+        for source, info in ((locate(address), info) for address, info in found if address in tops):
+            name = name_of(source.address)
+            if info.is_dir and not self._recursive:
+                raise IsDirectoryError(f"{source.shown}: it is a folder; use cp -r")
+            if self._moves and info.is_dir and info.is_link:
+                raise InvalidArgumentError(f"{source.shown}: it is a link to a folder, which mv does not move")
+            goes_inside = is_folder or globbed or (text.endswith("/") and not info.is_dir)
+            has_name = stays_below(name) and "/" not in name
+            if goes_inside and not has_name and (globbed or not info.is_dir):
+                raise InvalidArgumentError(f"{source.shown}: it has no name to use in a folder; name the copy")
+            pairs.append((source, locate(join(target.address, name)) if goes_inside and has_name else target, info))
+        [(shared, count)] = Counter(each.shown for _, each, _ in pairs).most_common(1)
+        if count > 1:
+            raise InvalidArgumentError(f"{shared}: {count} matches would all get this name; nothing was written")
+        if globbed and not is_folder:
+            self._make_folder(target.address)
+        return pairs
+
+    def _add_tree(self, source: Location, target: Location) -> None:
+        internals, folders = self._internals, []
+        if internals.lies_in(target.address, source.address):
+            raise InvalidArgumentError(f"{source.shown}: a folder cannot be copied into itself")
+        for path, info in list_folder(internals, source.address):
+            old, new = (join(each.address, path.removesuffix("/")) for each in (source, target))
+            if not stays_below(path.removesuffix("/")):
+                cause = 'its name has an empty, "." or ".." part' if not info.is_dir else ""
+            elif info.is_dir and info.is_link:
+                cause = "it is a link to a folder"
+            elif target.scheme == "file" and not internals.lies_in(new, target.address):
+                cause = "its copy would lie outside the target"
+            elif info.is_dir:
+                folders.append((old, new))
+                continue
+            else:
+                self._files.append((old, new, info))
+                continue
+            if cause:
+                self._left_out.append(f"{join(source.shown, path)}: {cause}")
+        with contextlib.suppress(UnsupportedError):
+            self._client.makedirs(target.address, exist_ok=True)
+        map_in_parallel(self._make_folder, [new for _, new in folders], _FILES_AT_ONCE)
+        if self._moves:
+            self._emptied += [source.address, *(old for old, _ in folders)]
+
+    def _make_folder(self, address: str) -> None:
+        # If the folder cannot be made, copying its files reports the cause.
+        with contextlib.suppress(UnsupportedError, AlreadyExistsError, NotDirectoryError):
+            self._client.makedirs(address, exist_ok=True)
+
+    def _try_to_take(self, source: str, target: str, info: FileInfo, advance: Progress) -> None:
+        try:
+            self._take(source, target, info, advance)
+        except (FailedPreconditionError, InvalidArgumentError, NotFoundError) as error:
+            self._left_out.append(str(error))  # the cause is in this one file, so the others may still be taken
+
+    def _take(self, source: str, target: str, info: FileInfo, advance: Progress) -> None:
+        reported = 0
+
+        def report(count: int) -> None:
+            nonlocal reported
+            reported += count
+            advance(count)
+
+        (self._internals.move if self._moves else self._internals.copy)(source, target, report)
+        advance(max(0, (info.size or 0) - reported))  # a copy on the server reports nothing
+
+
+def _is_folder(client: Client, uri: str) -> bool:
+    try:
+        return client.isdir(uri)
+    except PermissionDeniedError:  # credentials may allow writing alone
+        return uri.endswith("/")

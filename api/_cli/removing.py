@@ -1,0 +1,31 @@
+"""Removing and moving files, folders and the matches of globs."""
+
+import contextlib
+
+from warmfs._cli import files
+from warmfs._cli.output import counter
+from warmfs._internals import ClientInternals
+from warmfs._ops.parallel import map_in_parallel
+from warmfs.core.errors import IsDirectoryError, NotFoundError
+
+_AT_ONCE = 16
+
+
+def remove(internals: ClientInternals, texts: tuple[str, ...], recursive: bool) -> None:
+    """Nothing is removed unless every argument names something that may be."""
+    found = {address: info for text in texts for address, info in files.find(internals, text, or_link=True)[0]}
+    folders = files.outermost(address for address, info in found.items() if info.is_dir and not info.is_link)
+    if folders and not recursive:
+        raise IsDirectoryError(f"{internals.locate(folders[0]).shown}: it is a folder; use rm -r")
+    with counter("removed") as advance:
+
+        def remove_file(address: str) -> None:
+            with contextlib.suppress(NotFoundError):  # it was named twice
+                internals.client.remove(address)
+            advance(1)
+
+        map_in_parallel(
+            remove_file, [each for each, info in found.items() if info.is_link or not info.is_dir], _AT_ONCE
+        )
+        for address in folders:
+            internals.rmtree(address, advance)
