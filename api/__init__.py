@@ -74,9 +74,9 @@ write = _on_default_client(Client.write)
 if _TYPE_CHECKING:
     from warmfs import aio as aio
 
-    open = Client().open  # type: ignore[assignment]  # a wrapper would lose the overloads
+    open = Client().open  # a wrapper would lose the overloads
 else:
-    open = _on_default_client(Client.open)
+    globals()["open"] = _on_default_client(Client.open)
 
     def __getattr__(name: str) -> object:
         """Imports `warmfs.aio` when it is first named, since asyncio is slow to load."""

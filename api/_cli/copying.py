@@ -1,6 +1,7 @@
 """Copying and moving files, folders, the matches of globs, and the standard streams."""
 
 import contextlib
+import os
 import shutil
 import sys
 from collections import Counter
@@ -10,7 +11,7 @@ from warmfs._cli.output import progress
 from warmfs._client import Client
 from warmfs._internals import ClientInternals, Location, Progress
 from warmfs._locator import join
-from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.parallel import CancelToken, map_in_parallel
 from warmfs._ops.paths import name_of, stays_below
 from warmfs.core.errors import (
     AlreadyExistsError,
@@ -53,6 +54,9 @@ class Transfer:
     def __init__(self, internals: ClientInternals, *, recursive: bool, moves: bool) -> None:
         self._internals, self._client, self._recursive, self._moves = internals, internals.client, recursive, moves
         self._files: list[tuple[str, str, FileInfo]] = []  # with their targets
+        self._tops: list[str] = []  # folders to make, and below, those inside them
+        self._folders: list[str] = []
+        self._token = CancelToken()
         self._emptied: list[str] = []  # by a move
         self._left_out: list[str] = []
 
@@ -65,25 +69,47 @@ class Transfer:
                 self._add_tree(source, target)
             else:
                 self._files.append((source.address, target.address, info))
+        self._refuse_overwriting_sources()
+        for top in self._tops:
+            with contextlib.suppress(UnsupportedError):
+                self._client.makedirs(top, exist_ok=True)
+        map_in_parallel(self._make_folder, self._folders, _FILES_AT_ONCE)
         is_single = not (globbed or found[0][1].is_dir)
         with progress([info.size for *_, info in self._files]) as advance:
             if is_single:
                 self._take(*self._files[0], advance)
             else:
-                map_in_parallel(lambda file: self._try_to_take(*file, advance), self._files, _FILES_AT_ONCE)
-        for folder in sorted(self._emptied, key=len, reverse=True):
+                for are_links in True, False:  # a link must be read before the file that it leads to is moved
+                    files = [file for file in self._files if file[2].is_link is are_links]
+                    map_in_parallel(
+                        lambda it: self._try_to_take(*it, advance), files, _FILES_AT_ONCE, token=self._token
+                    )
+        for folder in sorted(set(self._emptied) - {*self._tops, *self._folders}, key=len, reverse=True):
             with contextlib.suppress(NotFoundError, FailedPreconditionError, UnsupportedError):  # or not emptied
                 self._client.rmdir(folder)
         if left_out := self._left_out:
             done = "moved" if self._moves else "copied"
             raise Error(f"{min(left_out)} ({len(left_out)} left out, and the rest {done})")
 
+    def _refuse_overwriting_sources(self) -> None:
+        def place(address: str) -> tuple[str, str]:
+            _, _, scheme, path, _ = self._internals.locate(address)
+            return scheme, os.path.realpath(path) if scheme == "file" else path
+
+        pairs = [(place(source), place(target), target) for source, target, _ in self._files]
+        sources = {source for source, _, _ in pairs}
+        if clash := next(
+            (address for source, target, address in pairs if target != source and target in sources), None
+        ):
+            shown = self._internals.locate(clash).shown
+            raise InvalidArgumentError(f"{shown}: it is both a source and another file's target; nothing was written")
+
     def _targets(self, found: list[Described], text: str, globbed: bool) -> list[tuple[Location, Location, FileInfo]]:
         locate, pairs, is_folder = self._internals.locate, [], _is_folder(self._client, text)
-        target, tops = locate(text), set(outermost(address for address, _ in found))
+        target = locate(text)
         if globbed and not (is_folder or text.endswith("/")):
             raise NotDirectoryError(f"{target.shown}: the matches of a glob go into a folder; end its name with /")
-        for source, info in ((locate(address), info) for address, info in found if address in tops):
+        for source, info in ((locate(address), info) for address, info in outermost(found)):
             name = name_of(source.address)
             if info.is_dir and not self._recursive:
                 raise IsDirectoryError(f"{source.shown}: it is a folder; use cp -r")
@@ -98,7 +124,7 @@ class Transfer:
         if count > 1:
             raise InvalidArgumentError(f"{shared}: {count} matches would all get this name; nothing was written")
         if globbed and not is_folder:
-            self._make_folder(target.address)
+            self._tops.append(target.address)
         return pairs
 
     def _add_tree(self, source: Location, target: Location) -> None:
@@ -121,9 +147,8 @@ class Transfer:
                 continue
             if cause:
                 self._left_out.append(f"{join(source.shown, path)}: {cause}")
-        with contextlib.suppress(UnsupportedError):
-            self._client.makedirs(target.address, exist_ok=True)
-        map_in_parallel(self._make_folder, [new for _, new in folders], _FILES_AT_ONCE)
+        self._tops.append(target.address)
+        self._folders += [new for _, new in folders]
         if self._moves:
             self._emptied += [source.address, *(old for old, _ in folders)]
 
@@ -143,6 +168,8 @@ class Transfer:
 
         def report(count: int) -> None:
             nonlocal reported
+            if self._token.cancelled:
+                raise Error("the copy was interrupted")
             reported += count
             advance(count)
 

@@ -1,6 +1,7 @@
 """Finding, measuring and prefetching many files."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable
 
@@ -36,8 +37,21 @@ def find(internals: ClientInternals, text: str, *, or_link: bool = False) -> tup
         if has_wildcards(text):
             with contextlib.suppress(UnsupportedError):  # as for a URL with a query
                 if matches := internals.glob(text):
-                    return sorted(matches.items()), True
+                    strays = _behind_links(path, matches) if scheme == "file" and "**" in text else ()
+                    if found := sorted(each for each in matches.items() if each[0] not in strays):
+                        return found, True
         raise
+
+
+def _behind_links(pattern: str, matches: Iterable[str]) -> set[str]:
+    """The local matches that `**` reached through a link to a folder, and that so lie outside its tree."""
+    base = os.sep.join(itertools.takewhile(lambda part: not has_wildcards(part), pattern.split(os.sep))) or os.sep
+
+    def is_behind_link(path: str) -> bool:
+        parent = os.path.dirname(path)
+        return len(parent) > len(base) and (os.path.islink(parent) or is_behind_link(parent))
+
+    return {address for address in matches if is_behind_link(address.partition("://")[2].rstrip(os.sep))}
 
 
 def list_folder(internals: ClientInternals, address: str, depth: int | None = None) -> list[Described]:
@@ -45,21 +59,22 @@ def list_folder(internals: ClientInternals, address: str, depth: int | None = No
     return sorted({entry.path: entry.info for entry in internals.scan(address, depth)}.items())
 
 
-def outermost(addresses: Iterable[str]) -> list[str]:
-    """Those that lie in no other, sorted. With `**`, what is in a matching folder matches too."""
-    kept: list[str] = []
-    for address in sorted(addresses, key=lambda each: each.split("/")):
-        if not (kept and is_below(address, kept[-1])):
-            kept.append(address)
+def outermost(found: Iterable[Described]) -> list[Described]:
+    """Those that lie in no folder among them, sorted. With `**`, what is in a matching folder matches too."""
+    kept: list[Described] = []
+    for address, info in sorted(found, key=lambda each: each[0].split("/")):
+        if not (kept and kept[-1][1].is_dir and is_below(address, kept[-1][0])):
+            kept.append((address, info))
     return kept
 
 
 def usage(internals: ClientInternals, text: str) -> tuple[int, int]:
     """How many files an argument names or holds, and their bytes. Links to folders are not followed."""
-    found, count, size = dict(find(internals, text)[0]), 0, 0
+    (found, globbed), count, size = find(internals, text), 0, 0
     with counter("files") as advance:
-        for address in outermost(found):
-            below = (each.info for each in internals.scan(address)) if found[address].is_dir else [found[address]]
+        for address, top in outermost(found):
+            enters = top.is_dir and not (top.is_link and globbed)
+            below = (each.info for each in internals.scan(address)) if enters else [top]
             for info in (each for each in below if not each.is_dir):
                 count, size = count + 1, size + (info.size or 0)
                 advance(1)

@@ -6,7 +6,8 @@ from warmfs._cli import files
 from warmfs._cli.output import counter
 from warmfs._internals import ClientInternals
 from warmfs._ops.parallel import map_in_parallel
-from warmfs.core.errors import IsDirectoryError, NotFoundError
+from warmfs._ops.paths import name_of
+from warmfs.core.errors import InvalidArgumentError, IsDirectoryError, NotFoundError
 
 _AT_ONCE = 16
 
@@ -14,9 +15,14 @@ _AT_ONCE = 16
 def remove(internals: ClientInternals, texts: tuple[str, ...], recursive: bool) -> None:
     """Nothing is removed unless every argument names something that may be."""
     found = {address: info for text in texts for address, info in files.find(internals, text, or_link=True)[0]}
-    folders = files.outermost(address for address, info in found.items() if info.is_dir and not info.is_link)
+    folders = [
+        address for address, _ in files.outermost(it for it in found.items() if it[1].is_dir and not it[1].is_link)
+    ]
     if folders and not recursive:
         raise IsDirectoryError(f"{internals.locate(folders[0]).shown}: it is a folder; use rm -r")
+    for location in map(internals.locate, folders):
+        if not location.path.strip("/") or (location.scheme == "file" and name_of(location.address) in (".", "..")):
+            raise InvalidArgumentError(f'{location.shown}: refusing to remove a root, "." or ".."; name the folder')
     with counter("removed") as advance:
 
         def remove_file(address: str) -> None:

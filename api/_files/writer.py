@@ -80,8 +80,8 @@ def _checked_condition(file: ResolvedUri, mode: Mode) -> str | None:
         return None
     if mode.action == "x":
         raise InvalidArgumentError(f"{uri}: mode x needs the file to be missing, so it takes no 'if_version'")
-    if not (version := options.if_version.strip().strip('"')):  # other tools show an ETag in quotes
-        raise InvalidArgumentError(f"{uri}: 'if_version' is empty; for a file that must not exist yet, use mode x")
+    if (version := options.if_version.strip().strip('"')) in ("", "*"):  # other tools show an ETag in quotes
+        raise InvalidArgumentError(f"{uri}: 'if_version' names no version; for a file that must be new, use mode x")
     file.remote.require(Ability.CONDITIONAL_WRITES, "conditional writes")
     return version
 

@@ -1,10 +1,12 @@
 """Runs one function over many items, a few at a time."""
 
 import functools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from warmfs.cache.task import CancelToken as CancelToken
 from warmfs.core.process import forking, signals
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Event
@@ -14,20 +16,36 @@ from warmfs.core.sync.threads import pool
 T = TypeVar("T")
 R = TypeVar("R")
 
+_CLEANING_UP = 3.0  # seconds
 
-def map_in_parallel(action: Callable[[T], R], items: Iterable[T], width: int, *, repeatable: bool = False) -> list[R]:
+
+def map_in_parallel(
+    action: Callable[[T], R],
+    items: Iterable[T],
+    width: int,
+    *,
+    repeatable: bool = False,
+    token: CancelToken | None = None,
+) -> list[R]:
     """The results, in order. After an error no further item is begun, and those under way are waited for.
 
     If `action` is `repeatable`, the caller redoes an item whose thread the collector has stopped. Not
     concurrent.futures, whose threads are joined at exit: a stalled store would then hold the process up.
+    After Ctrl-C it cancels `token`, and gives the items that heed it a moment to clean up.
     """
     batch = _Batch[R](repeatable)
-    for number, item in enumerate(items):  # lazily, since they may come from a listing
-        batch.wait_until_fewer_than(width)
-        if batch.errors:
-            break
-        batch.start(number, functools.partial(action, item))
-    batch.wait_until_fewer_than(1)
+    try:
+        for number, item in enumerate(items):  # lazily, since they may come from a listing
+            batch.wait_until_fewer_than(width)
+            if batch.errors:
+                break
+            batch.start(number, functools.partial(action, item))
+        batch.wait_until_fewer_than(1)
+    except BaseException:
+        if token:
+            token.cancelled = True
+            batch.wait_briefly()
+        raise
     if batch.errors:
         raise batch.errors[min(batch.errors)]
     return [batch.results[number] for number in range(len(batch.results))]
@@ -99,6 +117,11 @@ class _Batch(Generic[R]):
                 if self._repeatable:
                     number = next(iter(self._running))
                     self.results[number] = self._running.pop(number)[1]()
+
+    def wait_briefly(self) -> None:
+        deadline = time.monotonic() + _CLEANING_UP
+        for work, _ in self._running.values():
+            work.wait_through_stalls(deadline - time.monotonic())
 
     def _collect(self) -> int:
         """Takes the results that are in, and returns how many items are still running."""

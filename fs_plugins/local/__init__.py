@@ -16,6 +16,7 @@ from warmfs.fs_plugins.local.writer import (
     Discard,
     StagedFile,
     is_null_device,
+    removed_at_exit,
     replaceable,
     require_regular,
 )
@@ -105,7 +106,7 @@ class LocalFileSystem(FileSystem):
             return
         writer = self.create(target, exclusive=False)
         try:
-            with self.stream(source, 0, status.st_size, version=version_of(status)) as reply:
+            with removed_at_exit(writer), self.stream(source, 0, status.st_size, version=version_of(status)) as reply:
                 assert reply.readinto
                 view = memoryview(bytearray(_COPY_PIECE))
                 while count := reply.readinto(view):

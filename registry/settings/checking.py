@@ -69,6 +69,13 @@ def checked(
             if from_variable and not setting.value:
                 continue  # `NAME=` is how scripts leave a variable out
             raise
+        if (
+            owner == "core"
+            and spec.name in ("if_version", "version_id")
+            and value is None
+            and isinstance(setting.value, str)
+        ):
+            value = setting.value  # an empty version must not pass for no condition, and S3 has one named "null"
         yield dataclasses.replace(setting, value=value)
 
 

@@ -46,14 +46,19 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_a_snapshot_prints_as_a_table(used):
-    assert str(used.metrics()).splitlines() == [
+    lines = str(used.metrics()).splitlines()
+    assert lines.pop(4).endswith(" s for bytes)")
+    assert lines == [
         "memory hit rate  75.0% of 4",
         "disk hit rate    -",
         "stat hit rate    75.0% of 4",
+        "saved            9.0 KiB of 12.0 KiB read, 6 requests",
         "requests         2 (1 failed, 1 retries)",
+        "by operation     2 read",
         "fetched: demand  3.0 KiB",
         "fetched: guess   0 B",
         "fetched: hedge   0 B",
+        "guesses wasted   0 B",
         "cached: memory   3.0 KiB",
         "cached: disk     0 B",
     ]

@@ -197,3 +197,44 @@ def test_sigterm_leaves_no_unfinished_file(fake_s3, tmp_path, gate, command):
         process.terminate()
         process.communicate()
     assert (process.returncode, files_in(tmp_path)) == (128 + signal.SIGTERM, {})
+
+
+@pytest.mark.parametrize("command", [["mv"], ["cp", "-r"]], ids=" ".join)
+def test_no_source_is_overwritten_by_another(tmp_path, command):
+    (tmp_path / "a/a/a").mkdir(parents=True)
+    for name in "a/a/f", "a/a/a/f":
+        (tmp_path / name).write_text(name)
+    assert "both a source" in failure(*command, tmp_path / "a/a", tmp_path)
+    assert files_in(tmp_path) == {"a/a/f": "a/a/f", "a/a/a/f": "a/a/a/f"}
+
+
+def test_rm_stays_inside_its_tree_and_checks_every_argument_first(tree, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/link").symlink_to(tree)
+    before = files_in(tree)
+    assert "refusing" in failure("rm", "-r", tree / "a", f"{tree}/sub/.")
+    assert output("du", tmp_path / "other/**").split()[0] == "0"
+    output("rm", "-r", tmp_path / "other/**/*")
+    assert (files_in(tree), list((tmp_path / "other").iterdir())) == (before, [])
+
+
+def test_mv_to_another_store_reads_links_before_their_files_go(moto_bucket, tmp_path):
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/a").write_text("data")
+    for number in range(30):
+        (tmp_path / f"m/z{number}").symlink_to("a")
+    output("-o", f"s3.endpoint_url={moto_bucket.server.url}", "mv", tmp_path / "m", moto_bucket.uri("m"))
+    assert (len(moto_bucket.keys()), list(tmp_path.iterdir())) == (31, [])
+
+
+def test_the_exit_removes_a_local_copy_that_is_cut_off(tree, tmp_path):
+    program = """
+import sys, threading, warmfs
+from warmfs.fs_plugins.local.writer import StagedFile
+writing = threading.Event()
+StagedFile.write = lambda *_: (writing.set(), threading.Event().wait())
+threading.Thread(target=warmfs.copy, args=sys.argv[1:], daemon=True).start()
+writing.wait()
+"""
+    subprocess.run([sys.executable, "-c", program, tree / "a", tmp_path / "copy"], check=True)
+    assert list(tmp_path.iterdir()) == [tree]

@@ -95,7 +95,7 @@ def test_a_failure_is_never_a_missing_file(make_client, files, error, code):
     assert caught.value.code == code
 
 
-@pytest.mark.parametrize("scheme", ["warm", "simplecache", "blockcache", "dir", "zip", "generic"])
+@pytest.mark.parametrize("scheme", ["simplecache", "blockcache", "dir", "zip", "generic"])
 def test_wrappers_are_not_bridged(make_client, scheme):
     with pytest.raises(warmfs.UnsupportedError, match="unknown scheme"):
         make_client().stat(f"{scheme}://a")

@@ -1,6 +1,7 @@
 """`sync`, between kinds of store."""
 
 import asyncio
+import hashlib
 import itertools
 import os
 import uuid
@@ -8,6 +9,8 @@ import uuid
 import pytest
 
 import warmfs
+from tests.servers.gcs import refusal
+from warmfs._ops.sync.plan import make_plan
 
 TREE = {"a": b"one", "d/b c": b"two", "d/e/empty": b""}
 
@@ -75,8 +78,6 @@ def test_a_change_that_keeps_the_size_and_the_time_is_noticed(client, roots, tmp
 
 @pytest.mark.parametrize("failing", ["list", "media"])
 def test_nothing_is_deleted_after_a_failure_and_a_repeat_finishes_the_job(client, strict_gcs, tmp_path, failing):
-    from tests.servers.gcs import refusal
-
     fill(client, "gs://b/from", TREE)
     (tmp_path / "extra").touch()
     strict_gcs.page_size = 1
@@ -129,3 +130,33 @@ def test_wrong_folders_are_refused_and_nothing_is_lost(client, roots, kind):
         with pytest.raises(error):
             client.sync(source, target, delete=True)
     assert contents(client, root) == TREE
+
+
+def test_a_source_that_changes_during_a_sync_and_then_changes_back_is_copied_again(fake_s3, make_client, tmp_path):
+    def list_then_change(request):
+        if request.call != "List":
+            return None
+        key = f"<Key>d/f</Key><Size>1</Size><ETag>{hashlib.sha256(b'0').hexdigest()}</ETag>"
+        fake_s3.objects["d/f"] = after_listing.pop(0)
+        return 200, {}, f"<ListBucketResult><Contents>{key}</Contents></ListBucketResult>".encode()
+
+    client, after_listing, fake_s3.answer = make_client(fake_s3.scopes()), [b"1", b"0"], list_then_change
+    for expected in b"1", b"0":
+        client.sync("s3://b/d", tmp_path)
+        assert (tmp_path / "f").read_bytes() == expected
+
+
+def test_after_a_failure_a_namesake_in_another_case_and_a_link_both_stay(client, tmp_path):
+    fill(client, f"{tmp_path}/from", {"data/y": b""})
+    fill(client, f"{tmp_path}/to", {"Data/x": b""})
+    (tmp_path / "from/a").symlink_to("nowhere")
+    (tmp_path / "to/a").symlink_to("Data/x")
+    with pytest.raises(warmfs.NotFoundError):
+        client.sync(tmp_path / "from", tmp_path / "to", delete=True)
+    assert (tmp_path / "to/a").exists()
+
+
+def test_where_letter_case_is_ignored_a_namesake_goes_before_the_copy():
+    file = warmfs.FileInfo(size=1)
+    plan = make_plan({"A": file}, {"a": file}, lambda path: True, delete=True, has_literal_keys=False)
+    assert (plan.blockers, plan.files, plan.extras) == (["a"], ["A"], [])

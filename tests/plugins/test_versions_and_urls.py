@@ -229,3 +229,9 @@ def test_an_older_plugins_own_names_are_left_alone(store, make_client):
     assert client.open(store.put("f", b"data"), version_id=4).read() == b"data"
     with pytest.raises(warmfs.UnsupportedError):
         client.sign("fake://f")
+
+
+@pytest.mark.parametrize("version", ["", " ", "*"])
+def test_text_that_names_no_version_is_not_taken_for_no_condition(make_client, version):
+    with pytest.raises(warmfs.InvalidArgumentError, match="names no version"):
+        make_client().write("s3://b/f", b"", if_version=version)

@@ -1,7 +1,7 @@
-"""What a sync has to do, from two listings. Pure. Paths are relative, and a folder's ends in "/"."""
+"""What a sync has to do, from two listings. Paths are relative, and a folder's ends in "/"."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from warmfs._ops.paths import stays_below
@@ -18,7 +18,9 @@ class Plan(NamedTuple):
     left_out: dict[str, str]  # with the reason
 
 
-def make_plan(source: Tree, target: Tree, *, delete: bool, has_literal_keys: bool) -> Plan:
+def make_plan(
+    source: Tree, target: Tree, is_in_target: Callable[[str], bool], *, delete: bool, has_literal_keys: bool
+) -> Plan:
     """With `has_literal_keys`, the target is an object store, where `p` and `p/q` do not conflict."""
     left_out, wanted = dict[str, str](), dict[str, FileInfo]()
     for path, info in source.items():
@@ -31,10 +33,15 @@ def make_plan(source: Tree, target: Tree, *, delete: bool, has_literal_keys: boo
     # A link to a folder is never entered, since it may lead out of the target.
     others = [path for path, info in target.items() if path not in source or (path in wanted and _is_folder_link(info))]
     others = [path for path in others if has_literal_keys or stays_below(path.removesuffix("/"))]
-    # Where letter case or accents are ignored, removing a namesake after the copy would remove the copy.
-    key = _folded if delete else str
-    needed = set() if has_literal_keys else {key(path.removesuffix("/")) for path in wanted}
-    in_the_way = {path.removesuffix("/") for path in others if key(path.removesuffix("/")) in needed}
+    needed = set() if has_literal_keys else {path.removesuffix("/") for path in wanted}
+    # Where letter case or accents are ignored, removing a namesake after the copy would remove the copy. That shows
+    # in a name which can be looked up, though it was not listed.
+    unlisted = {_folded(path): path for path in needed if delete and path not in target and f"{path}/" not in target}
+    in_the_way = {
+        path
+        for path in (each.removesuffix("/") for each in others)
+        if path in needed or (_folded(path) in unlisted and is_in_target(unlisted[_folded(path)]))
+    }
     blockers = [path for path in others if not in_the_way.isdisjoint(_with_parents(path))]
     if not delete:
         for path in [path for path in wanted if not in_the_way.isdisjoint(_with_parents(path))]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 
+from warmfs._files import version_pin
 from warmfs._locator import Locator, join
 from warmfs._ops import copying, folders, removing
 from warmfs._ops.parallel import map_in_parallel
@@ -23,7 +24,7 @@ from warmfs.core.errors import (
     PermissionDeniedError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FileInfo, same_file
 from warmfs.core.uri import UriLike
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 
@@ -45,7 +46,9 @@ class Sync:
         trees = map_in_parallel(lambda list_tree: list_tree(), (self._list_source, self._list_target), 2)
         self._wanted, self._present = trees
         is_literal = issubclass(target.remote.handle.kind, ObjectStore)
-        self._plan = make_plan(self._wanted, self._present, delete=delete, has_literal_keys=is_literal)
+        self._plan = make_plan(
+            self._wanted, self._present, self._is_in_target, delete=delete, has_literal_keys=is_literal
+        )
         self._failures: list[OSError] = [
             Error(f"{join(source.remote.uri, path)}: {cause}") for path, cause in self._plan.left_out.items()
         ]
@@ -67,20 +70,17 @@ class Sync:
 
     def run(self, progress: Callable[[int], None] = lambda _: None) -> None:
         plan = self._plan
-        try:
-            self._remove(plan.blockers)
-            self.raise_failures(before=len(plan.left_out))  # a link that stays would lead the copies elsewhere
-            if not self._present:
-                self._make_folder(self._target)
-            for path in plan.folders:
-                self._attempt(lambda path: self._make_folder(self._target_of(path.removesuffix("/"))), path)
-            update = functools.partial(self._attempt, functools.partial(self._update, progress))
-            map_in_parallel(update, plan.files, _FILES_AT_ONCE)
-            self._journal.compact()
-            if not self._failures:
-                self._remove(plan.extras)
-        finally:
-            self._token.cancelled = True  # after Ctrl-C, some copies are still under way
+        self._remove(plan.blockers)
+        self.raise_failures(before=len(plan.left_out))  # a link that stays would lead the copies elsewhere
+        if not self._present:
+            self._make_folder(self._target)
+        for path in plan.folders:
+            self._attempt(lambda path: self._make_folder(self._target_of(path.removesuffix("/"))), path)
+        update = functools.partial(self._attempt, functools.partial(self._update, progress))
+        map_in_parallel(update, plan.files, _FILES_AT_ONCE, token=self._token)
+        self._journal.compact()
+        if not self._failures:
+            self._remove(plan.extras)
         self.raise_failures()
 
     def raise_failures(self, before: int = 0) -> None:
@@ -99,6 +99,9 @@ class Sync:
         except NotFoundError:
             return {}
         return {entry.path: entry.info for entry in entries}
+
+    def _is_in_target(self, path: str) -> bool:
+        return Folder(self._in_target, self._target.address).look_up(path) is not None
 
     def _source_of(self, path: str) -> ResolvedUri:
         return self._in_source(join(self._source.address, path))
@@ -147,9 +150,13 @@ class Sync:
             source, target = self._source_of(path), self._target_of(path)
             mark = mark_of(source, wanted)  # first, so that a change during the copy shows next time
             if (present := self._present.get(path)) and present.is_link:  # writing would follow it
+                source.remote.stat()  # so that the link stays if there is nothing to put in its place
                 removing.remove(self._runtime, target)
             made = copying.copy(self._runtime, source, target, report)
-            self._remember(path, mark, self._mark_of_copy(target, made))
+            # The journal must not vouch for the listed version if a later one was copied: an ETag can come back.
+            with contextlib.suppress(NotFoundError):
+                if same_file(wanted, version_pin.stat(self._runtime, source) if made else source.remote.stat()):
+                    self._remember(path, mark, self._mark_of_copy(target, made))
         progress(max((wanted.size or 0) - reported, 0))
 
     def _mark_of_copy(self, target: ResolvedUri, made: FileInfo | None) -> object | None:
