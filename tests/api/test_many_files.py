@@ -24,7 +24,9 @@ def client(fake_bucket, make_client):
 
 @pytest.mark.parametrize("options", [{}, {"stat_max_age": 0}, {"block_size": 0}], ids=str)
 @pytest.mark.parametrize("versions", [True, False])
-def test_many_files_are_read_in_parallel_in_order_and_once(make_client, options, versions):
+def test_many_files_are_read_in_parallel_in_order_and_once(make_client, options, versions, monkeypatch):
+    # The first requests are held, in real time, and so could be hedged.
+    monkeypatch.setattr("warmfs.cache.fetch.hedging.SHORTEST_HEDGE_DELAY", WAIT)
     store, together = FakeBucket(versions=versions), threading.Barrier(8)
     uris = store.fill("b/{}", 200)[::-1]
     store.before_read = lambda path, *_: f"fake://{path}" in uris[:8] and together.wait(WAIT)
