@@ -24,6 +24,9 @@ _ALL = (0, LARGEST_FILE)
 _LONG_SCAN = 4 * 2**20
 _LONGEST_FOOTER_ON_A_LOOP = 2**14  # about 2 ms of parsing
 _MOST_DEFERRED = 256
+_INDEX_READ = 2**12  # a read of no more than this is of a node or a header
+_HINTS_LOST_AFTER = 3  # misses in a row
+_MOST_COUNTED_LATE = 16
 _FORMATS = (ParquetHints, Hdf5Hints)
 
 
@@ -60,6 +63,7 @@ class Readahead:
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
             self._deferred: deque[tuple[int, int, int, bool]] | None = None  # reads for a pool thread to observe
             self._is_catching_up = False
+            self._misses_since_hint = self._hinted_index_reads = 0
             self._run_length = 1  # of the last guess for a stream
             history.handles.add(self)
 
@@ -140,7 +144,16 @@ class Readahead:
         self.scanning = self._guess(stream, window, offset, end, expected_end) or window > 0
         if missed and not self.scanning and self._mode == "auto":
             self._whole_file = self._whole_file or WholeFilePrefetcher(services, self._history, file, self._source)
-            services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
+            for _ in range(self._misses_to_count()):
+                services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
+
+    def _misses_to_count(self) -> int:
+        """Once hints have lost track of the reader, the index reads that they had explained count as misses too."""
+        self._misses_since_hint += 1
+        if self._misses_since_hint < _HINTS_LOST_AFTER:
+            return 1
+        count, self._hinted_index_reads = 1 + min(self._hinted_index_reads, _MOST_COUNTED_LATE), 0
+        return count
 
     def _close(self) -> None:
         self._deferred = None
@@ -173,6 +186,8 @@ class Readahead:
         automatic = self._mode == "auto"
         if automatic and stream.start and (hinted := self._ask_hints(offset, end)) is not None:
             self._fetch_ranges(hinted, Hints, exactly=True)
+            self._misses_since_hint = 0
+            self._hinted_index_reads += end - offset <= _INDEX_READ
             return True
         if window:
             self._follow(stream, end, window)

@@ -11,6 +11,7 @@ import pytest
 
 from warmfs.cache.prefetch.hdf5.hints import Hdf5Hints
 from warmfs.cache.prefetch.hdf5.nodes import SIGNATURES, Kind, base_address, read_node
+from warmfs.cache.prefetch.whole_file_prefetcher import WholeFilePrefetcher
 
 BLOCK, FRAGMENT, PLENTY = 2**14, 2**14, 2**30
 
@@ -157,3 +158,17 @@ def test_what_is_kept_of_nodes_that_overlap_is_bounded():
     for at in range(4096, 10**6, 40_000):
         hints.advise(at, at + 100, PLENTY)
     assert 0 < sum(len(node.children) for node in hints._nodes.values()) <= 2**14
+
+
+def test_when_hints_lose_track_the_reads_that_they_explained_count_towards_the_whole_file(
+    store, make_client, monkeypatch
+):
+    answers, counted = [[]] * 5 + [None] * 3, []
+    monkeypatch.setattr(Hdf5Hints, "advise", lambda *_: answers.pop(0))
+    monkeypatch.setattr(WholeFilePrefetcher, "missed", lambda *_: counted.append(len(answers)))
+    client = store.client(make_client, block_size="4KiB")
+    with client.open(store.put("f", bytes(2**22))) as file:
+        for place in 900, 100, 720, 30, 450, 980, 260, 610:
+            file.pread(place * 4096, 100)
+        client._runtime.engine.mutex.run(bool)
+    assert counted == [2, 1] + [0] * (1 + 5)
