@@ -1,6 +1,7 @@
 """Copying and moving files, folders, the matches of globs, and the standard streams."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import sys
@@ -12,7 +13,7 @@ from warmfs._client import Client
 from warmfs._internals import ClientInternals, Location, Progress
 from warmfs._locator import join
 from warmfs._ops.parallel import CancelToken, map_in_parallel
-from warmfs._ops.paths import name_of, stays_below
+from warmfs._ops.paths import links_behind, name_of, stays_below
 from warmfs.core.errors import (
     AlreadyExistsError,
     Error,
@@ -29,6 +30,7 @@ from warmfs.core.file_info import FileInfo
 STANDARD_STREAM = "-"
 _FILES_AT_ONCE = 16
 _PIECE = 2**20
+_OUTSIDE = "its copy would lie outside the target"
 
 
 def from_input(client: Client, target: str) -> None:
@@ -65,7 +67,9 @@ class Transfer:
         found, globbed = find(self._internals, source_text)
         pairs = self._targets(found, target_text, globbed)
         for source, target, info in pairs:
-            if info.is_dir:
+            if globbed and target.scheme == "file" and not self._internals.lies_in(target.address, target_text):
+                self._left_out.append(f"{source.shown}: {_OUTSIDE}")
+            elif info.is_dir:
                 self._add_tree(source, target)
             else:
                 self._files.append((source.address, target.address, info))
@@ -79,8 +83,9 @@ class Transfer:
             if is_single:
                 self._take(*self._files[0], advance)
             else:
-                for are_links in True, False:  # a link must be read before the file that it leads to is moved
-                    files = [file for file in self._files if file[2].is_link is are_links]
+                # A link must be read before the link or file that it leads to is moved.
+                ordered = sorted(self._files, key=self._links_to_follow, reverse=True)
+                for files in [list(group) for _, group in itertools.groupby(ordered, self._links_to_follow)]:
                     map_in_parallel(
                         lambda it: self._try_to_take(*it, advance), files, _FILES_AT_ONCE, token=self._token
                     )
@@ -90,6 +95,12 @@ class Transfer:
         if left_out := self._left_out:
             done = "moved" if self._moves else "copied"
             raise Error(f"{min(left_out)} ({len(left_out)} left out, and the rest {done})")
+
+    def _links_to_follow(self, file: tuple[str, str, FileInfo]) -> int:
+        if not file[2].is_link:
+            return 0
+        _, _, scheme, path, _ = self._internals.locate(file[0])
+        return len(links_behind(path)) if scheme == "file" else 1
 
     def _refuse_overwriting_sources(self) -> None:
         def place(address: str) -> tuple[str, str]:
@@ -103,6 +114,11 @@ class Transfer:
         ):
             shown = self._internals.locate(clash).shown
             raise InvalidArgumentError(f"{shown}: it is both a source and another file's target; nothing was written")
+        source_of: dict[tuple[str, str], tuple[str, str]] = {}
+        for source, target, address in pairs:
+            if source_of.setdefault(target, source) != source:
+                shown = self._internals.locate(address).shown
+                raise InvalidArgumentError(f"{shown}: a link makes it the target of two files; nothing was written")
 
     def _targets(self, found: list[Described], text: str, globbed: bool) -> list[tuple[Location, Location, FileInfo]]:
         locate, pairs, is_folder = self._internals.locate, [], _is_folder(self._client, text)
@@ -115,6 +131,8 @@ class Transfer:
                 raise IsDirectoryError(f"{source.shown}: it is a folder; use cp -r")
             if self._moves and info.is_dir and info.is_link:
                 raise InvalidArgumentError(f"{source.shown}: it is a link to a folder, which mv does not move")
+            if self._moves and source.scheme == "file" and name in (".", ".."):
+                raise InvalidArgumentError(f'{source.shown}: refusing to move "." or ".."; name the folder')
             goes_inside = is_folder or globbed or (text.endswith("/") and not info.is_dir)
             has_name = stays_below(name) and "/" not in name
             if goes_inside and not has_name and (globbed or not info.is_dir):
@@ -138,7 +156,7 @@ class Transfer:
             elif info.is_dir and info.is_link:
                 cause = "it is a link to a folder"
             elif target.scheme == "file" and not internals.lies_in(new, target.address):
-                cause = "its copy would lie outside the target"
+                cause = _OUTSIDE
             elif info.is_dir:
                 folders.append((old, new))
                 continue

@@ -1,6 +1,7 @@
 """Removing and moving files, folders and the matches of globs."""
 
 import contextlib
+import os
 
 from warmfs._cli import files
 from warmfs._cli.output import counter
@@ -15,9 +16,8 @@ _AT_ONCE = 16
 def remove(internals: ClientInternals, texts: tuple[str, ...], recursive: bool) -> None:
     """Nothing is removed unless every argument names something that may be."""
     found = {address: info for text in texts for address, info in files.find(internals, text, or_link=True)[0]}
-    folders = [
-        address for address, _ in files.outermost(it for it in found.items() if it[1].is_dir and not it[1].is_link)
-    ]
+    trees = [(_direct(internals, address), info) for address, info in found.items() if info.is_dir and not info.is_link]
+    folders = [address for address, _ in files.outermost(trees)]
     if folders and not recursive:
         raise IsDirectoryError(f"{internals.locate(folders[0]).shown}: it is a folder; use rm -r")
     for location in map(internals.locate, folders):
@@ -35,3 +35,12 @@ def remove(internals: ClientInternals, texts: tuple[str, ...], recursive: bool) 
         )
         for address in folders:
             internals.rmtree(address, advance)
+
+
+def _direct(internals: ClientInternals, address: str) -> str:
+    """A local path must not lead through a folder that is removed first, as `a/../b` would."""
+    _, _, scheme, path, _ = internals.locate(address)
+    parent, name = os.path.split(path.rstrip(os.sep))
+    if scheme != "file" or ".." not in parent.split(os.sep):
+        return address
+    return internals.locate(os.path.join(os.path.realpath(parent), name)).address

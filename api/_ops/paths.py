@@ -7,6 +7,8 @@ from warmfs._ops.copying import same_store
 from warmfs._runtime import ResolvedUri
 from warmfs.core.uri import is_below
 
+_MOST_LINKS = 64  # more than any system follows
+
 
 def name_of(address: str) -> str:
     """The last segment of a full URI."""
@@ -25,3 +27,17 @@ def lies_in(inner: ResolvedUri, outer: ResolvedUri) -> bool:
     if inner.remote.handle.scheme == outer.remote.handle.scheme == "file":
         return is_below(*(os.path.realpath(each.remote.path).replace(os.sep, "/") for each in (inner, outer)))
     return same_store(inner, outer) and is_below(inner.remote.path, outer.remote.path)
+
+
+def links_behind(path: str) -> list[str]:
+    """The links that lead from a local path to its file, and that file. All their folders are real ones."""
+    found, reached, rest = list[str](), os.sep, os.path.join(os.getcwd(), path).split(os.sep)
+    while rest and len(found) < _MOST_LINKS:
+        step = os.path.normpath(os.path.join(reached, rest.pop(0)))
+        if os.path.islink(step):
+            found.append(step)
+            destination = os.readlink(step)
+            reached, rest = os.sep if os.path.isabs(destination) else reached, destination.split(os.sep) + rest
+        else:
+            reached = step
+    return [*found, reached]

@@ -144,15 +144,16 @@ class Readahead:
         self.scanning = self._guess(stream, window, offset, end, expected_end) or window > 0
         if missed and not self.scanning and self._mode == "auto":
             self._whole_file = self._whole_file or WholeFilePrefetcher(services, self._history, file, self._source)
-            for _ in range(self._misses_to_count()):
-                services.table.mutex.post(self._whole_file.missed, blocks_of(offset, end, file.block_size))
+            blocks = blocks_of(offset, end, file.block_size)
+            for span in [*[blocks[-1:]] * self._late_misses(), blocks]:  # an index read is of one block
+                services.table.mutex.post(self._whole_file.missed, span)
 
-    def _misses_to_count(self) -> int:
+    def _late_misses(self) -> int:
         """Once hints have lost track of the reader, the index reads that they had explained count as misses too."""
         self._misses_since_hint += 1
         if self._misses_since_hint < _HINTS_LOST_AFTER:
-            return 1
-        count, self._hinted_index_reads = 1 + min(self._hinted_index_reads, _MOST_COUNTED_LATE), 0
+            return 0
+        count, self._hinted_index_reads = min(self._hinted_index_reads, _MOST_COUNTED_LATE), 0
         return count
 
     def _close(self) -> None:

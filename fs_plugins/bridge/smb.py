@@ -83,6 +83,8 @@ class SmbSession(Session):
             isinstance(error, ValueError) and isinstance(error.__cause__, OSError)
         ):
             return ConnectionError(str(error))
+        if isinstance(error, OSError) and error.errno == errno.EBADF:  # its receiving thread has closed the socket
+            return ConnectionError("the server closed the connection")
         if isinstance(error, exceptions.SMBException) and "timeout" in str(error):
             return TimeoutError("the server did not answer in time")
         return super().translate(error)

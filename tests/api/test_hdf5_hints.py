@@ -165,10 +165,10 @@ def test_when_hints_lose_track_the_reads_that_they_explained_count_towards_the_w
 ):
     answers, counted = [[]] * 5 + [None] * 3, []
     monkeypatch.setattr(Hdf5Hints, "advise", lambda *_: answers.pop(0))
-    monkeypatch.setattr(WholeFilePrefetcher, "missed", lambda *_: counted.append(len(answers)))
+    monkeypatch.setattr(WholeFilePrefetcher, "missed", lambda _, blocks: counted.append((len(answers), len(blocks))))
     client = store.client(make_client, block_size="4KiB")
     with client.open(store.put("f", bytes(2**22))) as file:
         for place in 900, 100, 720, 30, 450, 980, 260, 610:
-            file.pread(place * 4096, 100)
+            file.pread(place * 4096, 100 if len(answers) > 1 else 3 * 4096)
         client._runtime.engine.mutex.run(bool)
-    assert counted == [2, 1] + [0] * (1 + 5)
+    assert counted == [(2, 1), (1, 1), *[(0, 1)] * 5, (0, 3)]  # a late one is of one block, whatever was read last

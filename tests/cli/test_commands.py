@@ -222,7 +222,7 @@ def test_mv_to_another_store_reads_links_before_their_files_go(moto_bucket, tmp_
     (tmp_path / "m").mkdir()
     (tmp_path / "m/a").write_text("data")
     for number in range(30):
-        (tmp_path / f"m/z{number}").symlink_to("a")
+        (tmp_path / f"m/z{number}").symlink_to(f"z{number - 1}" if number else "a")
     output("-o", f"s3.endpoint_url={moto_bucket.server.url}", "mv", tmp_path / "m", moto_bucket.uri("m"))
     assert (len(moto_bucket.keys()), list(tmp_path.iterdir())) == (31, [])
 
@@ -238,3 +238,37 @@ writing.wait()
 """
     subprocess.run([sys.executable, "-c", program, tree / "a", tmp_path / "copy"], check=True)
     assert list(tmp_path.iterdir()) == [tree]
+
+
+def make(root, entries):
+    """A text that starts with "-> " makes a link."""
+    for name, text in entries.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).symlink_to(text[3:]) if text.startswith("-> ") else (root / name).write_text(text)
+    return files_in(root)
+
+
+@pytest.mark.parametrize(
+    ("command", "entries", "cause"),
+    [
+        ("mv src dst", {"src/x/f": "X", "src/y/f": "Y", "dst/src/y/g": "G", "dst/src/x": "-> y"}, "two files"),
+        ("sync --delete src dst", {"dst/x/real": "ONLY", "src/x": "-> ../dst/x/real"}, "into the target"),
+        ("sync --delete src dst", {"dst/x/real": "ONLY", "src/x": "-> nowhere"}, "leads nowhere"),
+        ("sync src dst", {"out/f": "F", "dst/f": "-> ../out/f", "src/f": "-> ../dst/f"}, "into the target"),
+        ("cp -r src/* dst/", {"src/sub/f": "new", "out/f": "old", "dst/sub": "-> ../out"}, "outside the target"),
+        ("cp src/* dst/", {"src/g": "new", "out/g": "old", "dst/g": "-> ../out/g"}, "outside the target"),
+        ("sync src dst/new/..", {"src/f": "new", "out/f": "old", "dst/f": "-> ../out/f"}, "new"),
+        ("mv l/. new", {"out/f": "F", "l": "-> out"}, "name the folder"),
+    ],
+)
+def test_links_and_dots_that_would_lose_a_file_are_refused(tmp_path, monkeypatch, command, entries, cause):
+    before = make(tmp_path, entries)
+    monkeypatch.chdir(tmp_path)
+    assert cause in failure(*command.split())
+    assert files_in(tmp_path) == before
+
+
+def test_rm_takes_a_folder_that_is_named_through_another(tmp_path):
+    make(tmp_path, {"a/f": "1", "b/f": "2"})
+    output("rm", "-r", tmp_path / "a", tmp_path / "a/../b")
+    assert list(tmp_path.iterdir()) == []

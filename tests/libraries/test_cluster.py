@@ -52,7 +52,7 @@ def test_a_change_of_configuration_travels_with_the_next_task(cluster, store, co
 
 
 def test_workers_share_the_disk_tier_and_a_second_pass_downloads_nothing(cluster, store, configured, tmp_path):
-    warmfs.configure(cache_dir=tmp_path)
+    warmfs.configure(cache_dir=tmp_path, readahead="sequential")  # or it may guess at a fourth part
     put_parts(store)
 
     async def idle(dask_scheduler):

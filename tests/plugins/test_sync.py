@@ -151,7 +151,7 @@ def test_after_a_failure_a_namesake_in_another_case_and_a_link_both_stay(client,
     fill(client, f"{tmp_path}/to", {"Data/x": b""})
     (tmp_path / "from/a").symlink_to("nowhere")
     (tmp_path / "to/a").symlink_to("Data/x")
-    with pytest.raises(warmfs.NotFoundError):
+    with pytest.raises(warmfs.Error, match="leads nowhere"):
         client.sync(tmp_path / "from", tmp_path / "to", delete=True)
     assert (tmp_path / "to/a").exists()
 

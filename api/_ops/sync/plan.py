@@ -19,7 +19,13 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    source: Tree, target: Tree, is_in_target: Callable[[str], bool], *, delete: bool, has_literal_keys: bool
+    source: Tree,
+    target: Tree,
+    is_in_target: Callable[[str], bool],
+    *,
+    delete: bool,
+    has_literal_keys: bool,
+    leads_into_target: Callable[[str], bool] = lambda _: False,
 ) -> Plan:
     """With `has_literal_keys`, the target is an object store, where `p` and `p/q` do not conflict."""
     left_out, wanted = dict[str, str](), dict[str, FileInfo]()
@@ -28,6 +34,8 @@ def make_plan(
             left_out |= {} if info.is_dir else {path: 'its name has an empty, "." or ".." part'}
         elif info.is_dir and info.is_link:
             left_out[path] = "it is a link to a folder"
+        elif info.is_link and (info.size is None or leads_into_target(path)):
+            left_out[path] = "it is a link that leads nowhere, or into the target"
         else:
             wanted[path] = info
     # A link to a folder is never entered, since it may lead out of the target.

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Sequence
 
 from warmfs._files import version_pin
 from warmfs._locator import Locator, join
 from warmfs._ops import copying, folders, removing
 from warmfs._ops.parallel import map_in_parallel
-from warmfs._ops.paths import lies_in
+from warmfs._ops.paths import lies_in, links_behind
 from warmfs._ops.sync.comparing import Listed, are_equal, mark_of
 from warmfs._ops.sync.journal import Journal
 from warmfs._ops.sync.plan import Tree, make_plan
@@ -25,7 +26,7 @@ from warmfs.core.errors import (
     UnsupportedError,
 )
 from warmfs.core.file_info import FileInfo, same_file
-from warmfs.core.uri import UriLike
+from warmfs.core.uri import UriLike, is_below
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 
 _FILES_AT_ONCE = 16
@@ -47,7 +48,12 @@ class Sync:
         self._wanted, self._present = trees
         is_literal = issubclass(target.remote.handle.kind, ObjectStore)
         self._plan = make_plan(
-            self._wanted, self._present, self._is_in_target, delete=delete, has_literal_keys=is_literal
+            self._wanted,
+            self._present,
+            self._is_in_target,
+            delete=delete,
+            has_literal_keys=is_literal,
+            leads_into_target=self._leads_into_target,
         )
         self._failures: list[OSError] = [
             Error(f"{join(source.remote.uri, path)}: {cause}") for path, cause in self._plan.left_out.items()
@@ -97,11 +103,20 @@ class Sync:
         try:
             entries = scan(Folder(self._in_target, self._target.address))
         except NotFoundError:
+            remote = self._target.remote
+            if remote.handle.scheme == "file" and os.path.exists(os.path.realpath(remote.path)):
+                raise  # as for `missing/..`, which is not empty once its folder has been made
             return {}
         return {entry.path: entry.info for entry in entries}
 
     def _is_in_target(self, path: str) -> bool:
         return Folder(self._in_target, self._target.address).look_up(path) is not None
+
+    def _leads_into_target(self, link: str) -> bool:
+        if not self._source.remote.handle.scheme == self._target.remote.handle.scheme == "file":
+            return False
+        top = os.path.realpath(self._target.remote.path)
+        return any(is_below(each, top) for each in links_behind(self._source_of(link).remote.path))
 
     def _source_of(self, path: str) -> ResolvedUri:
         return self._in_source(join(self._source.address, path))
