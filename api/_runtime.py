@@ -30,6 +30,7 @@ from warmfs.registry.options.core import ClientOptions, ScopedOptions
 from warmfs.registry.retry import Context
 from warmfs.registry.schemes import Registry
 from warmfs.registry.settings import Resolved, Settings
+from warmfs.registry.throttling import Throttles
 
 _MOST_PLUGINS = 256  # per-file options could otherwise make one for each open
 _UPLOAD_SLOTS = 12  # parts of 8 MiB: enough to fill 8 Gbit/s, in under 100 MiB
@@ -84,6 +85,7 @@ class Runtime:
         self.recorder = Recorder()
         self.connections = Slots(options.max_connections)
         self.uploads = Slots(_UPLOAD_SLOTS)
+        self._throttles = Throttles()
         self.engine = Engine(Scheduler(self.connections, executor))
         self.engine.configure(options.block_size, options.max_bytes, options.stat_max_entries)
         self.engine.use_tier(self._lower_tier(options))
@@ -155,10 +157,8 @@ class Runtime:
         scheme, core = resolved.scheme, resolved.core
         key = scheme, resolved.plugin, resolved.options, core.timeout, core.retries
         if (handle := self._handles.get(key)) is None:
-            executor = self.engine.scheduler.executor
-            context = Context(
-                scheme, core.timeout, core.retries, self.connections, self.uploads, self.recorder, executor
-            )
+            shared = self.connections, self.uploads, self.recorder, self.engine.scheduler.executor, self._throttles
+            context = Context(scheme, core.timeout, core.retries, *shared)
             handle = self._handles.setdefault(key, PluginHandle(scheme, resolved.plugin, resolved.options, context))
             self._live_handles[id(handle)] = handle
             if len(self._handles) > _MOST_PLUGINS:

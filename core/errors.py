@@ -107,8 +107,14 @@ class UnavailableError(Error):
     _errno = errnos.EHOSTUNREACH
 
 
-class ThrottledError(UnavailableError):
-    """The store asked for fewer requests. It is retried, so callers never see it."""
+class DeclinedError(UnavailableError):
+    """The store answered that it cannot serve the request now. It is retried, so callers never see it."""
+
+
+class ThrottledError(DeclinedError):
+    """The store asked for fewer requests, and perhaps for none in the next `retry_after` seconds."""
+
+    retry_after: float | None = None
 
 
 class ResourceExhaustedError(Error):

@@ -7,18 +7,20 @@ import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from warmfs.core.errors import ThrottledError, UnavailableError, cause_of, kind_of, printable
+from warmfs.core.errors import DeclinedError, ThrottledError, UnavailableError, cause_of, kind_of, printable
 from warmfs.core.metrics import Recorder
 from warmfs.core.process import signals
 from warmfs.core.source import RetryLater
 from warmfs.core.sync import threads
 from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.slots import Slots
+from warmfs.registry.throttling import Throttles
 
 T = TypeVar("T")
 
 log = logging.getLogger("warmfs")
 
+_SHORTEST_PAUSE = 0.001
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
 _GRACE = 3.0  # how far past `timeout` the last try may run, so that it is not uselessly short
@@ -50,7 +52,7 @@ class _Failures(NamedTuple):
 
 
 class _Outage(UnavailableError):
-    """A request that has used up its time in the queue of a failing host, and is not sent."""
+    """A request that has used up its time in the queue of a failing or throttling host, and is not sent."""
 
 
 class Context:
@@ -70,6 +72,7 @@ class Context:
         uploads: Slots,
         recorder: Recorder,
         executor: Executor = threads.pool,
+        throttles: Throttles | None = None,
     ) -> None:
         self.connections = connections
         self.uploads = uploads
@@ -78,6 +81,7 @@ class Context:
         self._retries = retries
         self._recorder = recorder
         self._executor = executor
+        self._throttles = throttles or Throttles()
         self._current = _Current()
         self._failing: dict[Hashable, _Failures] = {}  # by host; a race between threads only loses a count
 
@@ -115,7 +119,8 @@ class Attempts:
     """The tries of one operation. One thread at a time may use it.
 
     It gives up after `retries` failures in a row or `timeout` seconds without progress; progress resets both. The
-    first try may be silent for all of `timeout`, and is then still followed by a short one.
+    first try may be silent for all of `timeout`, and is then still followed by a short one. Throttling counts
+    towards `timeout` alone, unless `retries` is 0.
     """
 
     def __init__(self, context: Context, label: Label | None = None, queued_at: float | None = None) -> None:
@@ -125,6 +130,7 @@ class Attempts:
         self._label = label or current_label(context)
         self._queued_at: float | None = self.now() if queued_at is None else queued_at
         self._failures = 0
+        self._throttled = 0
         self._silence = 0.0
 
     def run(self, call: Callable[[], T]) -> T:
@@ -163,7 +169,9 @@ class Attempts:
         current = self._context._current
         outer, self.began = (current.timeout, current.is_guess), self.now()
         self._count_time_in_queue()
-        if self._failures:
+        if delay := self._context._throttles.delay(self._label.host, self.began):
+            self._wait_for_host(*delay)
+        if self._failures or self._throttled:
             self.recorder.add(("retries_total", self._context._scheme))
         try:
             current.timeout, current.is_guess = self._allowance(), self._label.is_guess
@@ -175,7 +183,7 @@ class Attempts:
             current.timeout, current.is_guess = outer
 
     def progressed(self) -> None:
-        self._failures, self._silence = 0, 0.0
+        self._failures, self._throttled, self._silence = 0, 0, 0.0
 
     def heard(self) -> None:
         """Notes that the store is not silent."""
@@ -190,6 +198,7 @@ class Attempts:
         code = "OK" if error is None else kind_of(error).code
         if code != UnavailableError.code:
             self._context._failing.pop(host, None)
+            self._context._throttles.answered(host, self.now())
         self.recorder.add(("requests_total", self._context._scheme, op, code))
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s %s%s: %s in %.0f ms", op, printable(uri), detail, code, 1000 * (self.now() - self.began))
@@ -203,20 +212,51 @@ class Attempts:
         context, now = self._context, self.now()
         # A try that outlasted its time-out was moving bytes for the rest of the time.
         silent_for = min(now - self.began, self._allowance())
-        self._note_failure(now - silent_for, cause_of(error))
         self._silence += silent_for
+        if isinstance(error, ThrottledError):
+            self._back_off(error, silent_for)
+        self._note_failure(now - silent_for, cause_of(error))
         self._failures += 1
         if self._failures > context._retries or (self._silence >= context._timeout and self._failures > 1):
             limit = "retries" if self._failures > context._retries else "timeout"
             tries = "1 try" if self._failures == 1 else f"{self._failures} tries"
             message = f"{cause_of(error)} (gave up after {tries}; the option {limit!r} sets this limit)"
             raise UnavailableError(message) from error
-        longest = min(_FIRST_PAUSE * 2 ** min(self._failures - 1, 16), _LONGEST_PAUSE)
-        pause = min(context._executor.random.uniform(longest / 2, longest), max(context._timeout - self._silence, 0))
+        pause = self._random_pause(self._failures)
+        if isinstance(error, DeclinedError):
+            self._count_throttled(silent_for + pause)
+        self._retry_in(pause)
+
+    def _back_off(self, error: ThrottledError, silent_for: float) -> NoReturn:
+        context, asked = self._context, error.retry_after or 0.0
+        cause = cause_of(error) + (f", and asked for a wait of {asked:.0f} s" if asked else "")
+        # A longer wait than `timeout` is not remembered, so that one answer cannot shut a host off for a day.
+        context._throttles.refused(self._label.host, cause, self.began, self.now(), min(asked, context._timeout))
+        self._throttled += 1
+        if not context._retries:
+            raise UnavailableError(f"{cause} (gave up after 1 try; the option 'retries' sets this limit)") from error
+        if self._silence + asked >= context._timeout:
+            raise UnavailableError(f"{cause} (gave up waiting; the option 'timeout' sets this limit)") from error
+        pause = max(asked, self._random_pause(self._throttled))
+        self._count_throttled(silent_for + pause)
+        self._retry_in(pause)
+
+    def _wait_for_host(self, seconds: float, cause: str) -> NoReturn:
+        if self._silence + seconds > self._context._timeout:
+            raise _Outage(f"{cause} (gave up waiting; the option 'timeout' sets this limit)")
+        self._count_throttled(seconds)
+        self._retry_in(max(seconds, _SHORTEST_PAUSE))
+
+    def _random_pause(self, tries: int) -> float:
+        context, longest = self._context, min(_FIRST_PAUSE * 2 ** min(tries - 1, 16), _LONGEST_PAUSE)
+        return min(context._executor.random.uniform(longest / 2, longest), max(context._timeout - self._silence, 0))
+
+    def _count_throttled(self, seconds: float) -> None:
+        self.recorder.add(("throttled_seconds_total", self._context._scheme), seconds)
+
+    def _retry_in(self, pause: float) -> NoReturn:
         self._silence += pause
-        self._queued_at = now + pause
-        if isinstance(error, ThrottledError):
-            self.recorder.add(("throttled_seconds_total", context._scheme), silent_for + pause)
+        self._queued_at = self.now() + pause
         raise RetryLater(pause)
 
     def _note_failure(self, silent_since: float, cause: str) -> None:

@@ -26,6 +26,7 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
     "BOTO_CONFIG": os.devnull,
+    "NETRC": os.devnull,
     "NO_GCE_CHECK": "true",
     "STORAGE_EMULATOR_HOST": "127.0.0.1:1",
     "WARMFS_CONFIG": os.devnull,

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from warmfs.core.abilities import SAVING_REQUESTS, Ability
 from warmfs.core.errors import (
@@ -21,10 +22,13 @@ from warmfs.fs_plugins._objectstore.deleting import delete_paths
 from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, as_folder
 from warmfs.fs_plugins._objectstore.paging import all_entries
 from warmfs.fs_plugins._objectstore.primitives import Primitives
+from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.registry.appending import CHANGED, CheckedAppend
 from warmfs.registry.plugin import Reply, Writer
-from warmfs.registry.retry import is_guess
+from warmfs.registry.retry import Context, is_guess
+
+_HEADS_KEPT = 64
 
 
 class BucketStore(Primitives):
@@ -33,6 +37,10 @@ class BucketStore(Primitives):
     abilities = (
         SAVING_REQUESTS | Ability.CONDITIONAL_WRITES | Ability.OLD_VERSIONS | Ability.ATTRIBUTES | Ability.SIGNED_URLS
     )
+
+    def __init__(self, scheme: str, options: Any, context: Context) -> None:
+        super().__init__(scheme, options, context)
+        self._heads = Memo[str, Head](_HEADS_KEPT)
 
     def stat(self, path: str) -> FileInfo:
         location = self.locate(path)
@@ -44,7 +52,17 @@ class BucketStore(Primitives):
                 if self._has_keys(_folder(location)):
                     return FOLDER
             raise
-        return head.info if head else self._stat_folder(location)
+        return self._heads.put(path, head).info if head else self._stat_folder(location)
+
+    def head_behind(self, path: str, info: FileInfo) -> Head | None:
+        """All that the store said in the recent `stat` that returned this very `info`. It makes no request."""
+        return head if (head := self._heads.get(path)) and head.info is info else None
+
+    def head(self, path: str, version_id: str | None) -> Head:
+        """All that the store says now of a file, or of an old version of it."""
+        if version_id:
+            return self.retry(lambda: self._version_head(path, version_id))
+        return self.retry(lambda: self._require_file(self.locate(path), None))
 
     @contextlib.contextmanager
     def stream(self, path: str, offset: int, size: int, *, version: str | None = None) -> Iterator[Reply]:
@@ -86,6 +104,13 @@ class BucketStore(Primitives):
     def create_if(self, path: str, version: str) -> Writer:
         return self.put_object(self._locate_target(path), Condition(version=version, is_users=True), None)
 
+    def put_marker(self, path: str) -> FileInfo | None:
+        """Writes the empty object `d/`, which keeps a folder in being."""
+        location = self.locate(path)
+        if not location.key:
+            raise IsDirectoryError("it names a bucket or container, not a key")
+        return self.put_object(_folder(location), Condition(), None).commit()
+
     def append(self, path: str) -> Writer:
         location = self._locate_target(path)
 
@@ -115,7 +140,7 @@ class BucketStore(Primitives):
     def copy(self, source: str, target: str) -> None:
         old, new = self.locate(source), self._locate_target(target)
         head = self.retry(lambda: self._require_file(old, None))
-        sets_attributes = self.options.content_type or self.options.metadata is not None
+        sets_attributes = self.options.content_type or self.options.upload_headers or self.options.metadata is not None
         if sets_attributes or not self.is_same_object(old, new):
             self.copy_object(old, head, new, marked=False)
 
@@ -158,10 +183,13 @@ class BucketStore(Primitives):
         raise self.retry(lambda: self._no_object(location, None))
 
     def stat_version(self, path: str, version_id: str) -> FileInfo:
+        return self._version_head(path, version_id).info
+
+    def _version_head(self, path: str, version_id: str) -> Head:
         if not (head := self.head_object(self._locate_target(path)._replace(version_id=version_id))):
             raise NotFoundError(f"no such version: {version_id}")
         _check_version_id(version_id, head.version_id)
-        return head.info
+        return head
 
     @contextlib.contextmanager
     def stream_version(self, path: str, version_id: str, offset: int, size: int) -> Iterator[Reply]:

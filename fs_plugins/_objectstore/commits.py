@@ -52,12 +52,15 @@ class Commit:
                 return None
             try:
                 return send()
+            except errors.ThrottledError:
+                in_doubt = True  # the look has to wait, as every request to the host does
+                raise
             except (errors.UnavailableError, ConnectionError, TimeoutError) as failure:
                 in_doubt, earlier = True, may_be_overwritten
                 may_be_overwritten |= not isinstance(failure, RivalWriteError)
                 if self._has_landed(may_be_overwritten):  # this may be the last try
                     return None
-                if isinstance(failure, errors.ThrottledError):  # it was answered, so it cannot land after that look
+                if isinstance(failure, errors.DeclinedError):  # it was answered, so it cannot land after that look
                     may_be_overwritten = earlier
                 raise
             except errors.Error as refusal:

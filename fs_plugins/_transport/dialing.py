@@ -6,12 +6,15 @@ was forked meanwhile would wait for them for ever, so those steps run in `forkin
 
 import encodings.idna  # noqa: F401 (or the first look-up would import it, perhaps during a fork)
 import http.client
+import logging
+import os
 import re
 import socket
 import ssl
 import time
 from typing import cast
 
+import certifi
 import urllib3.exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 from urllib3.util import Url, wait_for_read, wait_for_write
@@ -27,15 +30,17 @@ from warmfs.core.errors import (
     kind_of,
 )
 from warmfs.core.process import forking, signals
-from warmfs.fs_plugins._transport.routes import Route
+from warmfs.fs_plugins._transport.routes import Route, Trust
+
+log = logging.getLogger("warmfs")
 
 
-def make_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
-    """Trusts the certificates in `ca_bundle` alone or, without one, the system's."""
-    return forking.delaying_forks(lambda: _load_tls_context(ca_bundle))
+def make_tls_context(trust: Trust) -> ssl.SSLContext:
+    return forking.delaying_forks(lambda: _load_tls_context(trust))
 
 
-def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+def _load_tls_context(trust: Trust) -> ssl.SSLContext:
+    ca_bundle = trust.ca_bundle
     try:
         # urllib3's own function recurses for ever if gevent has patched `ssl` since urllib3 was imported.
         context = ssl.create_default_context(cafile=ca_bundle)
@@ -43,12 +48,28 @@ def _load_tls_context(ca_bundle: str | None) -> ssl.SSLContext:
         # Left as it is, a missing bundle would pass for a missing remote file.
         message = f"option 'ca_bundle': cannot load PEM certificates from {ca_bundle!r}: {cause_of(error)}"
         raise InvalidArgumentError(message) from None
+    if not ca_bundle:
+        _add_authorities(context, trust.extra_bundle)
+    if not trust.verifies:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.hostname_checks_common_name = False
     context.options |= ssl.OP_NO_TICKET
     context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # or a cut would pass for the end of a body
     context.set_alpn_protocols(["http/1.1"])
     return context
+
+
+def _add_authorities(context: ssl.SSLContext, bundle: str | None) -> None:
+    """Those that the cloud SDKs trust: certifi's where the system has none, and REQUESTS_CA_BUNDLE's."""
+    folder = ssl.get_default_verify_paths().capath  # OpenSSL reads it only when it needs a certificate
+    if not context.cert_store_stats()["x509"] and not (folder and os.access(folder, os.R_OK) and os.listdir(folder)):
+        context.load_verify_locations(certifi.where())
+    if bundle:
+        try:
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+        except OSError as error:  # it may be meant for another program, and the usual authorities may do
+            log.warning("REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE names %r, which is not used: %s", bundle, cause_of(error))
 
 
 def dial(route: Route, tls: ssl.SSLContext | None, timeout: float) -> socket.socket:

@@ -9,13 +9,12 @@ from warmfs.core.sync.locks import Mutex, StalledError
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-_MOST_ENTRIES = 1024
-
 
 class Memo(Generic[K, V]):
     """Any thread may call it. A change is skipped if the lock is stalled. When full, the oldest entry goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_entries: int = 1024) -> None:
+        self._most_entries = most_entries
         self._lock = Mutex()
         self._entries: dict[K, V] = {}
 
@@ -33,5 +32,5 @@ class Memo(Generic[K, V]):
 
     def _insert(self, key: K, value: V) -> None:
         self._entries[key] = value
-        if len(self._entries) > _MOST_ENTRIES:
+        if len(self._entries) > self._most_entries:
             del self._entries[next(iter(self._entries))]

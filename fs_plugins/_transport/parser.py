@@ -26,7 +26,7 @@ class ProtocolError(Exception):
 class Head(NamedTuple):
     status: int
     reason: str
-    headers: dict[str, str]  # names in lower case; repeated ones are joined by commas
+    headers: dict[str, str]  # names in lower case; repeated ones are joined by commas, and cookies by line feeds
     length: int | None  # of the body, if it was announced
 
 
@@ -153,7 +153,9 @@ def _headers(lines: list[str]) -> dict[str, str]:
             continue
         name, _, value = line.partition(":")
         name, value = name.rstrip().lower(), value.strip(" \t\r")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        if name in headers:
+            value = headers[name] + ("\n" if name == "set-cookie" else ", ") + value
+        headers[name] = value
     return headers
 
 

@@ -13,7 +13,7 @@ from warmfs.core.sync.slots import Slots
 from warmfs.fs_plugins._transport.connections import Connection
 from warmfs.fs_plugins._transport.dialing import dial, make_tls_context
 from warmfs.fs_plugins._transport.memo import Memo
-from warmfs.fs_plugins._transport.routes import Route
+from warmfs.fs_plugins._transport.routes import Route, Trust
 
 _MAX_IDLE = 30.0  # NAT devices forget idle connections without a word, which would cost a whole time-out
 
@@ -34,8 +34,8 @@ class Pool:
     def after_fork(self) -> None:
         self._idle: list[Connection] = []  # oldest first
         self._open: list[weakref.ref[Connection]] = []  # idle or in use; closed ones stay until the limit is passed
-        self._tls = Memo[str | None, ssl.SSLContext]()
-        self._loading_tls: dict[str | None, Completion[ssl.SSLContext]] = {}
+        self._tls = Memo[Trust, ssl.SSLContext]()
+        self._loading_tls: dict[Trust, Completion[ssl.SSLContext]] = {}
 
     def take_idle(self, route: Route) -> Connection | None:
         with contextlib.suppress(StalledError):
@@ -47,7 +47,7 @@ class Pool:
 
     def connect(self, route: Route, timeout: float) -> Connection:
         secure = route.address.scheme == "https" or (route.proxy and route.proxy.address.scheme == "https")
-        tls = self._tls_context(route.ca_bundle) if secure else None
+        tls = self._tls_context(route.trust) if secure else None
         connection = Connection(route)
         try:
             with contextlib.suppress(StalledError):
@@ -100,11 +100,11 @@ class Pool:
         self._open = [weakref.ref(connection) for connection in alive if connection not in surplus]
         return surplus
 
-    def _tls_context(self, ca_bundle: str | None) -> ssl.SSLContext:
+    def _tls_context(self, trust: Trust) -> ssl.SSLContext:
         def load() -> ssl.SSLContext:
-            return self._tls.get(ca_bundle) or self._tls.put(ca_bundle, make_tls_context(ca_bundle))
+            return self._tls.get(trust) or self._tls.put(trust, make_tls_context(trust))
 
-        return share(self._loading_tls, ca_bundle, load)  # loading the system's certificates is slow
+        return share(self._loading_tls, trust, load)  # loading the system's certificates is slow
 
 
 def _close(connections: list[Connection]) -> None:

@@ -4,7 +4,8 @@ import email.utils
 import functools
 import http
 import re
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ _KIND_OF_STATUS: dict[int, type[errors.Error]] = {
     431: errors.InvalidArgumentError,
     451: errors.PermissionDeniedError,
     501: errors.UnsupportedError,
-    503: errors.ThrottledError,
+    503: errors.DeclinedError,
 }
 
 
@@ -69,11 +70,29 @@ def parse_http_date(text: str | None) -> float | None:
         return None
 
 
-def status_error(status: int, detail: str = "") -> errors.Error:
-    """The error that a status stands for. `detail` is added to its message, so it must hold no secret."""
-    kind = _KIND_OF_STATUS.get(status, errors.UnavailableError if 500 <= status < 600 else errors.Error)
+def status_error(
+    status: int, detail: str = "", headers: Mapping[str, str] = {}, kind: type[errors.Error] | None = None
+) -> errors.Error:
+    """The error that a status stands for, unless the store's own code gives its `kind`.
+
+    `detail` is added to its message, so it must hold no secret.
+    """
+    kind = kind or _KIND_OF_STATUS.get(status, errors.UnavailableError if 500 <= status < 600 else errors.Error)
+    wait = _retry_after(headers) if issubclass(kind, errors.DeclinedError) else None
     message = f"the server answered HTTP {status} {_PHRASES.get(status, '')}".rstrip()
-    return kind(f"{message}: {printable(detail)}" if detail else message)
+    error = (errors.ThrottledError if wait else kind)(f"{message}: {printable(detail)}" if detail else message)
+    if isinstance(error, errors.ThrottledError):
+        error.retry_after = wait
+    return error
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. A date is counted from the server's own clock."""
+    text = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
+        return float(text)
+    moment = parse_http_date(text) if text else None
+    return max(moment - (parse_http_date(headers.get("date")) or time.time()), 0) if moment else None
 
 
 def masked(text: str, secrets: Iterable[str | None]) -> str:

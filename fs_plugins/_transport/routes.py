@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.process import forking
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([^\x00-\x20\x7f/\\?#@:\[\]%]+))(?::([0-9]{0,5}))?")
@@ -34,12 +35,20 @@ class Proxy(NamedTuple):
         return f"Proxy({self.address})"
 
 
+class Trust(NamedTuple):
+    """Whose certificates are accepted: those that `ca_bundle` vouches for or, without one, the usual authorities."""
+
+    ca_bundle: str | None = None
+    extra_bundle: str | None = None  # beside the usual authorities
+    verifies: bool = True
+
+
 class Route(NamedTuple):
     """Requests with equal routes may share a connection."""
 
     address: Address
     proxy: Proxy | None
-    ca_bundle: str | None
+    trust: Trust
 
     @property
     def peer(self) -> str:
@@ -52,12 +61,20 @@ def parse_address(scheme: str, authority: str) -> Address | None:
     scheme, match = scheme.lower(), _HOST_AND_PORT.fullmatch(authority)
     if scheme not in _DEFAULT_PORTS or not match:
         return None
+    host = match[1] or match[2]
     try:
-        host = (match[1] or match[2]).encode("idna").decode().lower()
+        encoded = host.encode("idna") if host.isascii() else forking.delaying_forks(lambda: _punycode(host))
     except UnicodeError:
         return None
     port = int(match[3] or _DEFAULT_PORTS[scheme])
-    return Address(scheme, host, port) if 0 < port < 2**16 else None
+    return Address(scheme, encoded.decode().lower(), port) if 0 < port < 2**16 else None
+
+
+def _punycode(host: str) -> bytes:
+    """The standard library's codec follows IDNA 2003, by which "straße" is the other host "strasse"."""
+    import idna  # its tables are large, and few hosts need them
+
+    return idna.encode(host, uts46=True)
 
 
 def basic_authorization(userinfo: str) -> str:

@@ -10,7 +10,7 @@ from warmfs.fs_plugins._transport.connections import Connection
 from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.fs_plugins._transport.pool import Pool
 from warmfs.fs_plugins._transport.response import Response
-from warmfs.fs_plugins._transport.routes import Proxies, Route, parse_address
+from warmfs.fs_plugins._transport.routes import Proxies, Route, Trust, parse_address
 from warmfs.fs_plugins._transport.sharing import per_client
 from warmfs.registry.retry import Context
 
@@ -25,12 +25,13 @@ _DEFAULT_HEADERS = {"user-agent": "User-Agent: warmfs", "accept-encoding": "Acce
 class Transport:
     """Sends requests over the client's shared connections. Any thread may call it, holding a connection slot.
 
-    The proxy variables are read once, here. No message holds a URL's userinfo, path or query, or a header's value.
+    Variables are read once, here. No message holds a URL's userinfo, path or query, or a header's value.
     """
 
-    def __init__(self, context: Context, *, ca_bundle: str | None = None) -> None:
+    def __init__(self, context: Context, *, ca_bundle: str | None = None, verify: bool = True) -> None:
         self._context = context
-        self._ca_bundle = os.path.expanduser(ca_bundle) if ca_bundle else None
+        extra = trimmed(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"))
+        self._trust = Trust(os.path.expanduser(ca_bundle), None, verify) if ca_bundle else Trust(None, extra, verify)
         self._pool = per_client(context, "pool", lambda: Pool(context.connections))
         self._proxies = Proxies()
         self._routes = Memo[str, Route]()
@@ -84,7 +85,7 @@ class Transport:
         address = parse_address(*origin.split("://", 1))
         if address is None:
             raise InvalidArgumentError("a URL must start with http:// or https://, and a valid host and port")
-        return self._routes.put(origin, Route(address, self._proxies.choose(address), self._ca_bundle))
+        return self._routes.put(origin, Route(address, self._proxies.choose(address), self._trust))
 
     def _exchange(
         self, connection: Connection, method: str, head: bytes, body: memoryview | None, timeout: float

@@ -20,6 +20,7 @@ from warmfs.fs_plugins._transport.parser import content_length
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.azure.account import AzureOptions
+from warmfs.fs_plugins.azure.append_blob import BlobAppend
 from warmfs.fs_plugins.azure.listing import parse_page, with_markers_in_place
 from warmfs.fs_plugins.azure.requests import METADATA, TOKEN_HEADER, VERSION_ID, Requests, accepted, finish, version_of
 from warmfs.fs_plugins.azure.signing import signed_url
@@ -30,6 +31,7 @@ from warmfs.registry.retry import Context
 _MAX_NAME = 1024
 _MAX_PAGE_BYTES = 128 * 2**20  # above a page of the longest names, each with 8 KiB of metadata
 _CONTAINER = re.compile(r"\$?[A-Za-z0-9][A-Za-z0-9-]{0,62}")
+_WORKSPACE = re.compile(r"\w[\w .-]{0,255}")  # what OneLake has for a container
 _USER_AND_PASSWORD = re.compile(r"\A[^/@]*:[^@]*@")  # without a colon, what precedes the @ is the container
 _SIGNATURE = re.compile(r"([?&]sig=)[^&]*", re.I)
 
@@ -51,7 +53,9 @@ class AzureFileSystem(BucketStore):
     def locate(self, path: str) -> Location:
         authority, _, name = path.partition("/")
         container, _, host = authority.partition("@")
-        if (container or name) and not _CONTAINER.fullmatch(container):
+        endpoint = self._requests.accounts.find(host).endpoint  # refuses an account that the options do not fit
+        is_onelake = endpoint.lower().endswith(".fabric.microsoft.com")
+        if (container or name) and not (_WORKSPACE if is_onelake else _CONTAINER).fullmatch(container):
             raise InvalidArgumentError("a container's name has only letters, digits and hyphens")
         # Whatever lies on the way may resolve them, and then deleting `d/../x` deletes `x`.
         if not {".", ".."}.isdisjoint(name.split("/")):
@@ -62,7 +66,6 @@ class AzureFileSystem(BucketStore):
             raise InvalidArgumentError(fault)
         if re.search(r"[\ud800-\udfff]", name):
             raise InvalidArgumentError("a blob's name must be valid Unicode")
-        self._requests.accounts.find(host)  # refuses an account that the options do not fit
         return Location(container, name, host)
 
     def head_object(self, location: Location) -> Head | None:
@@ -117,6 +120,13 @@ class AzureFileSystem(BucketStore):
 
     def put_object(self, location: Location, condition: Condition, old: Head | None) -> Writer:
         return BlockUpload(self, self._requests, location, condition, old)
+
+    def append(self, path: str) -> Writer:
+        location = self._locate_target(path)
+        head = self._visible(location)
+        if head and head.fields.get("x-ms-blob-type") == "AppendBlob":
+            return BlobAppend(self, self._requests, path, location, head)
+        return super().append(path)
 
     def copy_object(self, source: Location, head: Head, target: Location, *, marked: bool) -> None:
         copy_blob(self, self._requests, source, head.info.version, target)

@@ -2,36 +2,32 @@
 
 import base64
 import email.utils
+import inspect
 import os
 import re
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from azure.core.credentials import AccessToken
-from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 from azure.core.pipeline import PipelineContext, PipelineRequest
 from azure.core.pipeline.transport import HttpRequest
 from azure.storage.blob import BlobServiceClient
 
-from warmfs.core.errors import InvalidArgumentError, PermissionDeniedError, UnavailableError
+from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.process import forking
-from warmfs.core.sync.completion import Completion
-from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.cleaning import trimmed
 from warmfs.fs_plugins._transport.memo import Memo
+from warmfs.fs_plugins.azure.tokens import Principal, Tokens
 from warmfs.registry.options import Options, option
-from warmfs.registry.options.values import Size
+from warmfs.registry.options.values import Credential, Size
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,62}")
 # A token is good for any account, so a URI alone can send it only to Azure's own hosts.
 _HOST = re.compile(
-    rf"({_NAME.pattern})(?:\.(?:dfs|blob)\.(core\.(?:windows\.net|chinacloudapi\.cn|usgovcloudapi\.net)))?"
+    rf"({_NAME.pattern})(?:(\.z[0-9a-f]{{1,2}})?(?:\.privatelink)?\.(?:dfs|blob)\."
+    r"(core\.(?:windows\.net|chinacloudapi\.cn|usgovcloudapi\.net)|storage\.azure\.net|fabric\.microsoft\.com))?"
 )
 _ENDPOINT = re.compile(r"https?://[A-Za-z0-9.:\[\]_-]+(?:/[A-Za-z0-9._~/-]*)?", re.I)
-_SCOPE = "https://storage.azure.com/.default"
-_REFRESH_MARGIN = 120  # seconds; azure-identity renews a token in its last five minutes
 
 
 class AzureOptions(Options):
@@ -47,6 +43,14 @@ class AzureOptions(Options):
     connection_string: str | None = option(
         None, description="Account and credentials in one. The default is AZURE_STORAGE_CONNECTION_STRING.", secret=True
     )
+    tenant_id: str | None = option(
+        None, description="The tenant of a service principal. The default is AZURE_STORAGE_TENANT_ID."
+    )
+    client_id: str | None = option(None, description="The principal's id. The default is AZURE_STORAGE_CLIENT_ID.")
+    client_secret: str | None = option(
+        None, description="The principal's secret. The default is AZURE_STORAGE_CLIENT_SECRET.", secret=True
+    )
+    credential: Credential = option(None, description="A token credential of azure-identity.", secret=True)
     endpoint_url: str | None = option(
         None, description="The account's Blob endpoint. The default is https://ACCOUNT.blob.core.windows.net."
     )
@@ -88,7 +92,7 @@ class Settings(NamedTuple):
 class Account:
     """One storage account and the means to authorise its requests. Any thread may call it."""
 
-    def __init__(self, settings: Settings, tokens: "Tokens | None") -> None:
+    def __init__(self, settings: Settings, tokens: Tokens | None) -> None:
         self.name, self.endpoint, self.key = settings.name, settings.endpoint, settings.key
         self._sas, self._tokens, self.uses_tokens = settings.sas, tokens, tokens is not None
         self._signer: Any = None
@@ -119,60 +123,12 @@ class Account:
         return headers
 
 
-class Tokens:
-    """Microsoft Entra tokens from DefaultAzureCredential. Threads share one refresh."""
-
-    def __init__(self) -> None:
-        self._credential: Any = None
-        self._token: AccessToken | None = None
-        self._refreshing: dict[None, Completion[str]] = {}
-
-    def current(self, timeout: float) -> str:
-        # Forks wait, because azure-identity imports modules and uses OpenSSL as it goes.
-        return self._fresh() or share(
-            self._refreshing, None, lambda: forking.delaying_forks(lambda: self._refresh(timeout))
-        )
-
-    def close(self) -> None:
-        """Another instance may still be using it, so a later refresh starts anew."""
-        credential, self._credential = self._credential, None
-        if credential:
-            credential.close()
-
-    def _fresh(self) -> str | None:
-        token = self._token
-        return token.token if token and token.expires_on - time.time() > _REFRESH_MARGIN else None
-
-    def _refresh(self, timeout: float) -> str:
-        if fresh := self._fresh():
-            return fresh
-        import azure.identity  # slow, and not needed with a key
-
-        try:
-            self._credential = credential = self._credential or azure.identity.DefaultAzureCredential(
-                retry_total=0, connection_timeout=timeout, read_timeout=timeout
-            )
-            token: AccessToken = credential.get_token(_SCOPE)
-        except (AzureError, ValueError) as error:
-            if self._token and self._token.expires_on > time.time():
-                return self._token.token
-            # The chain of credentials hides the cause, but one that has worked before is worth another try.
-            if self._token or isinstance(error, ServiceRequestError | ServiceResponseError):
-                raise UnavailableError(f"no Azure token could be fetched: {error}") from None
-            raise PermissionDeniedError(
-                "no Azure credentials were found; sign in, or set the option 'account_key', 'sas_token', "
-                f"'connection_string' or 'anonymous': {error}"
-            ) from None
-        self._token = token
-        return token.token
-
-
 class Accounts:
     """Finds the account that a URI means. Making one uses no network."""
 
     def __init__(self, options: AzureOptions) -> None:
         self.settings = _settings(options)
-        self.tokens = Tokens()
+        self.tokens = Tokens(options.credential, _principal(options))
         self._options = options
         self._known = Memo[str, Account]()
 
@@ -181,14 +137,15 @@ class Accounts:
         return self._known.get(host) or self._known.put(host, self._make(host))
 
     def _make(self, host: str) -> Account:
-        settings, options, suffix = self.settings, self._options, None
+        settings, options, zone, suffix = self.settings, self._options, None, None
         if host:
             if not (match := _HOST.fullmatch(host.lower())):
                 raise InvalidArgumentError(
                     "what follows the @ must be an account, as in container@account.dfs.core.windows.net; for another "
                     "host, leave it out and set the option 'endpoint_url'"
                 )
-            name, suffix = match.groups()
+            # No certificate covers a privatelink name. In the private network, the ordinary name leads to it.
+            name, zone, suffix = match.groups()
             if settings.name not in ("", name):
                 if options.account_key or options.sas_token or options.connection_string or options.endpoint_url:
                     raise InvalidArgumentError(
@@ -201,7 +158,7 @@ class Accounts:
                 "no storage account is named; set the option 'account_name' or AZURE_STORAGE_ACCOUNT_NAME, or write "
                 "abfs://container@account.dfs.core.windows.net/blob"
             )
-        endpoint = settings.endpoint or f"https://{settings.name}.blob.{suffix or 'core.windows.net'}"
+        endpoint = settings.endpoint or f"https://{settings.name}{zone or ''}.blob.{suffix or 'core.windows.net'}"
         needs_token = not (settings.key or settings.sas or options.anonymous)
         if needs_token and not endpoint.lower().startswith("https:"):
             raise InvalidArgumentError(
@@ -217,6 +174,7 @@ def _settings(options: AzureOptions) -> Settings:
     key, sas, text = map(trimmed, (options.account_key, options.sas_token, options.connection_string))
     if sum(map(bool, (key, sas, text))) > 1:
         raise InvalidArgumentError("set only one of the options 'account_key', 'sas_token' and 'connection_string'")
+    signs_in = (options.credential is not None or trimmed(options.client_secret)) and not (key or sas or text)
     ambient = Settings(
         name=_variable("ACCOUNT_NAME", "ACCOUNT").lower(),
         key=_variable("ACCOUNT_KEY", "KEY"),
@@ -242,12 +200,30 @@ def _settings(options: AzureOptions) -> Settings:
     name = name or _account_at(endpoint) or found.name
     if name and not _NAME.fullmatch(name):
         raise InvalidArgumentError("a storage account's name has only letters and digits, such as 'myaccount'")
-    key, sas = ("", "") if options.anonymous else (found.key, "" if found.key else found.sas)
+    key, sas = ("", "") if options.anonymous or signs_in else (found.key, "" if found.key else found.sas)
     try:
         base64.b64decode(key, validate=True)
     except ValueError:
         raise InvalidArgumentError("the account key is not Base64; copy all of it, with its final '='") from None
     return Settings(name, endpoint or found.endpoint, key, quote(sas.removeprefix("?"), safe="%&="))
+
+
+def _principal(options: AzureOptions) -> Principal | None:
+    if options.credential is not None:
+        if not callable(getattr(options.credential, "get_token", None)):
+            raise InvalidArgumentError("the option 'credential' must have a method get_token")
+        if inspect.iscoroutinefunction(options.credential.get_token):
+            raise InvalidArgumentError("the option 'credential' takes those of azure.identity, not azure.identity.aio")
+        return None
+    given = [trimmed(getattr(options, name)) for name in Principal._fields]
+    found = Principal(*(value or _variable(name.upper()) for value, name in zip(given, Principal._fields, strict=True)))
+    if all(found):
+        return found
+    has_other = options.account_key or options.sas_token or options.connection_string or options.anonymous
+    if any(given[1:]) and not has_other:
+        missing = Principal._fields[found.index("")]
+        raise InvalidArgumentError(f"the service principal is incomplete: the option {missing!r} is not set")
+    return None
 
 
 def _parse_connection_string(text: str) -> Settings:

@@ -17,6 +17,7 @@ from warmfs.fs_plugins.azure.account import Accounts, AzureOptions
 from warmfs.registry.retry import Context
 
 BLOB_PROPERTIES = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
+FOR_BLOCKS = ("x-ms-encryption-", "x-ms-lease-id")  # the headers that each block of an upload needs
 METADATA = "x-ms-meta-"
 TOKEN_HEADER = f"{METADATA}warmfs_token"
 VERSION_ID = "x-ms-version-id"
@@ -31,6 +32,7 @@ _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "PathNotFound": errors.NotFoundError,
     "PublicAccessNotPermitted": errors.PermissionDeniedError,
     "PendingCopyOperation": errors.UnavailableError,
+    "ServerBusy": errors.ThrottledError,
     "LeaseIdMissing": errors.FailedPreconditionError,  # a 412, though nothing has changed
     "BlockCountExceedsLimit": errors.ResourceExhaustedError,
 }
@@ -140,12 +142,11 @@ def _refusal(response: Response, secrets: Sequence[str]) -> Refusal:
     # The rest of the body may quote the request, with its signature.
     message = re.search(r"<Message>([^<\r\n?]{1,300})", text)
     header = re.search(r"<HeaderName>([\w-]+)<", text)
-    error = status_error(response.status, ": ".join(filter(None, [code, message and message[1], header and header[1]])))
-    if kind := _KIND_OF_CODE.get(code):
-        error = kind(str(error))
-    elif code == "ResourceNotFound":  # how a private container answers a stranger
+    detail = ": ".join(filter(None, [code, message and message[1], header and header[1]]))
+    error = status_error(response.status, detail, response.headers, _KIND_OF_CODE.get(code))
+    if code == "ResourceNotFound":  # how a private container answers a stranger
         error = errors.PermissionDeniedError(f"{error} (the container is missing, or needs credentials)")
-    elif isinstance(error, errors.NotFoundError):
+    elif isinstance(error, errors.NotFoundError) and code not in _KIND_OF_CODE:
         error = errors.Error(f"{error} (it does not say that the blob is missing; check the option 'endpoint_url')")
     return Refusal(response.status, code, error)
 

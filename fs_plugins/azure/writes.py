@@ -5,6 +5,7 @@ import contextlib
 import time
 import uuid
 from collections.abc import Mapping
+from urllib.parse import quote, urlencode
 
 from warmfs.core.errors import Error, FileChangedError, InvalidArgumentError, UnavailableError, UnsupportedError
 from warmfs.core.file_info import FileInfo
@@ -12,22 +13,25 @@ from warmfs.fs_plugins._objectstore.commits import Commit
 from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
+from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 from warmfs.fs_plugins._transport.cleaning import trimmed
 from warmfs.fs_plugins._transport.replies import parse_http_date
 from warmfs.fs_plugins._transport.transport import check_header
 from warmfs.fs_plugins.azure.requests import (
     BLOB_PROPERTIES,
+    FOR_BLOCKS,
     METADATA,
     TOKEN_HEADER,
     VERSION_ID,
     Refusal,
     Requests,
+    accepted,
     finish,
     version_of,
 )
 
 _MAX_BLOCKS = 50_000
-_FOR_BLOCKS = ("x-ms-encryption-", "x-ms-lease-id")
+_MAX_TAGS_REPLY = 2**16
 _FOR_COPIES = (
     "x-ms-access-tier",
     "x-ms-tags",
@@ -50,6 +54,8 @@ class BlockUpload(PartUpload[str]):
         self._retry, self._requests, self._blob, self._condition = plugin.retry, requests, blob, condition
         self._commit = Commit(plugin, blob, self.token, condition)
         inherited = _inherited(old.fields, with_metadata=plugin.options.metadata is None) if old else {}
+        if old and old.fields.get("x-ms-tag-count", "0") != "0":
+            inherited["x-ms-tags"] = plugin.retry(lambda: _tags(requests, blob))
         self._headers = {**inherited, **requests.upload_headers, TOKEN_HEADER: self.token}
         if content_type := trimmed(plugin.options.content_type):
             check_header("Content-Type", content_type)
@@ -71,7 +77,7 @@ class BlockUpload(PartUpload[str]):
         # All writers of a blob share one space of ids, which must be equally long.
         block = base64.b64encode(f"{self.token}{number:016}".encode()).decode()
         query = {"comp": "block", "blockid": block}
-        headers = {name: value for name, value in self._headers.items() if name.startswith(_FOR_BLOCKS)}
+        headers = {name: value for name, value in self._headers.items() if name.startswith(FOR_BLOCKS)}
         self._retry(lambda: finish(self._requests.send("PUT", self._blob, query, headers, data)))
         return block
 
@@ -102,7 +108,17 @@ def _inherited(old: Mapping[str, str], *, with_metadata: bool) -> dict[str, str]
     """The headers that give a new blob the properties and metadata of the one whose reply had the headers `old`."""
     kept = {f"x-ms-blob-{name}": old[name] for name in BLOB_PROPERTIES if old.get(name)}
     kept |= {name: value for name, value in old.items() if name.startswith(METADATA) and with_metadata}
+    if old.get("x-ms-access-tier") and old.get("x-ms-access-tier-inferred", "").lower() != "true":
+        kept["x-ms-access-tier"] = old["x-ms-access-tier"]
+    if scope := old.get("x-ms-encryption-scope"):
+        kept["x-ms-encryption-scope"] = scope
     return {name: value for name, value in kept.items() if value.isascii()}  # Azure takes no others in a request
+
+
+def _tags(requests: Requests, blob: Location) -> str:
+    with accepted(requests.send("GET", blob, {"comp": "tags"})) as response:
+        tags = parse_xml(response.read(_MAX_TAGS_REPLY), "list of tags").iter("Tag")
+    return urlencode([(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in tags], quote_via=quote)
 
 
 def copy_blob(plugin: Primitives, requests: Requests, source: Location, version: str | None, target: Location) -> None:

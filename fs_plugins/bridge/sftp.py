@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import paramiko
 
-from warmfs.core.errors import DataLossError, FileChangedError, PermissionDeniedError
+from warmfs.core.errors import DataLossError, Error, FileChangedError, PermissionDeniedError
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins.bridge.session import PIECE, Session, describe
 
@@ -99,12 +99,17 @@ class SftpSession(Session):
         try:
             (self._sftp.posix_rename if replace else self._sftp.rename)(source, target)
         except OSError as error:
-            if replace and "unsupported" in str(error).lower():  # posix-rename is an extension
-                self._sftp.rename(source, target)
-                return
             if not replace:
                 self.require_absent(target)  # the protocol says only "failure"
-            raise
+            if not replace or error.errno is not None or isinstance(error, TimeoutError):
+                raise
+            # posix-rename is an extension. Each server words its refusal differently, and paramiko drops the code.
+            try:
+                self._sftp.rename(source, target)
+            except OSError as second:
+                if second.errno is None and self.find(target):
+                    raise Error(f"the server did not replace the file, which takes posix-rename: {error}") from None
+                raise
 
     def remove(self, name: str) -> None:
         self._sftp.remove(name)

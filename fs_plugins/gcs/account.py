@@ -7,6 +7,7 @@ import math
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from pathlib import Path
@@ -25,7 +26,7 @@ from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.cleaning import VISIBLE, clean_endpoint, trimmed
 from warmfs.registry.options import Options, option
-from warmfs.registry.options.values import Size
+from warmfs.registry.options.values import Credential, Size
 
 GOOGLE = "https://storage.googleapis.com"
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
@@ -43,8 +44,14 @@ class GcsOptions(Options):
     credentials_file: str | None = option(
         None, description="A JSON key or credentials file, in place of the application default credentials."
     )
+    credentials: Credential = option(
+        None, description="A google-auth Credentials object, or the contents of a key file as a mapping.", secret=True
+    )
     token: str | None = option(None, description="An OAuth 2.0 access token. It is never refreshed.", secret=True)
     anonymous: bool = option(False, description="Looks for no credentials and sends none, for public buckets.")
+    anonymous_fallback: bool = option(
+        False, description="Sends no credentials if no application default ones are found, as gcsfs does."
+    )
     user_project: str | None = option(None, description="The project that pays for a Requester Pays bucket.")
     ca_bundle: str | None = option(None, description="A PEM file of the authorities to trust.")
     part_size: Size = option(
@@ -87,11 +94,14 @@ class Account:
         self._credentials: Any = None
         self._refreshing: dict[None, Completion[Grant]] = {}
         self._grant = Grant({}, -math.inf)
-        identity = ""
-        if options.anonymous or (emulator and not token and not self._file):  # as Google's clients treat an emulator
+        self._given, self._may_be_anonymous = options.credentials, options.anonymous_fallback
+        identity, sources = "", sum(map(bool, (token, self._file, self._given is not None)))
+        if options.anonymous or (emulator and not sources):  # as Google's clients treat an emulator
             self._grant = Grant({})
-        elif token and self._file:
-            raise InvalidArgumentError("set only one of the options 'token' and 'credentials_file'")
+        elif sources > 1:
+            raise InvalidArgumentError("set only one of the options 'token', 'credentials' and 'credentials_file'")
+        elif self._given is not None:
+            identity = _name_of(self._given)
         elif token:
             if not VISIBLE.fullmatch(token):
                 raise InvalidArgumentError("the option 'token' holds a space, control or non-ASCII character")
@@ -134,7 +144,7 @@ class Account:
 
     def instead_of(self, refused: Grant, timeout: float) -> Grant | None:
         """A newer grant than one that the store refused, if these credentials can be refreshed."""
-        return None if self._credentials is None else self._renewed(refused, timeout)
+        return None if self._credentials is None or not refused.headers else self._renewed(refused, timeout)
 
     def _renewed(self, old: Grant, timeout: float) -> Grant:
         def renew() -> Grant:
@@ -147,7 +157,9 @@ class Account:
         headers: dict[str, str] = {}
         with _credential_errors(), requests.Session() as session:
             self._credentials = credentials = self._credentials or self._find_credentials()
-            credentials.refresh(self._sender(session, timeout))
+            is_first = self._grant.until == -math.inf  # the user's own may hold a token, and no means to get another
+            if not (is_first and getattr(credentials, "valid", False)):
+                credentials.refresh(self._sender(session, timeout))
             credentials.apply(headers)
         until = math.inf
         if credentials.expiry:
@@ -161,8 +173,23 @@ class Account:
         return functools.partial(_auth.transport.requests.Request(session), timeout=timeout, **verify)
 
     def _find_credentials(self) -> Any:
-        if not self._file:
+        if isinstance(self._given, Mapping):
+            with contextlib.suppress(ValueError, AttributeError, google.auth.exceptions.DefaultCredentialsError):
+                kind = "authorized_user" if "refresh_token" in self._given else "service_account"
+                return _auth.load_credentials_from_dict({"type": kind, **self._given}, scopes=_SCOPES)[0]
+            raise InvalidArgumentError("the option 'credentials' does not hold a key or credentials from Google")
+        if self._given is not None:
+            return _auth.credentials.with_scopes_if_required(self._given, _SCOPES)
+        if self._file:
+            return self._load_file()
+        try:
             return _auth.default(scopes=_SCOPES)[0]
+        except google.auth.exceptions.DefaultCredentialsError:
+            if not self._may_be_anonymous:
+                raise
+        return _auth.credentials.AnonymousCredentials()
+
+    def _load_file(self) -> Any:
         try:
             with Path(self._file).expanduser().open("rb") as file:
                 data = file.read(_MAX_KEY_FILE + 1)
@@ -175,6 +202,16 @@ class Account:
             cause = "is not a JSON credentials file from Google"
         # The name is not shown, since people paste the key itself there.
         raise InvalidArgumentError(f"the file named by the option 'credentials_file' {cause}")
+
+
+def _name_of(credentials: object) -> str:
+    """What tells the option `credentials` from others, in this process at least."""
+    if isinstance(credentials, Mapping):
+        return ascii(sorted(credentials.items()))
+    if not isinstance(credentials, google.auth.credentials.Credentials):
+        raise InvalidArgumentError("the option 'credentials' must be a google-auth Credentials object or a mapping")
+    email = getattr(credentials, "service_account_email", "default")
+    return email if email != "default" else uuid.uuid4().hex
 
 
 @contextlib.contextmanager

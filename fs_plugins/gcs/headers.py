@@ -62,6 +62,13 @@ class UploadSettings:
         metadata = {**inherited, **self._metadata, TOKEN_KEY: token}
         return {"contentType": "application/octet-stream", **kept, **self._fields, "metadata": metadata}
 
+    def continuing(self, old: Head | None) -> tuple[Json, dict[str, str]]:
+        """The fields and the query with which a longer version keeps the storage class and KMS key of `old`."""
+        fields, query = old.fields if old else {}, {}
+        if (key := fields.get("kmsKeyName")) and not self.key_headers:
+            query["kmsKeyName"] = key.partition("/cryptoKeyVersions/")[0]  # an upload may not name the key's version
+        return {name: fields[name] for name in ("storageClass",) if fields.get(name)}, query | self.query
+
     @property
     def copy_query(self) -> dict[str, str]:
         return {f"destination{name[0].upper()}{name[1:]}": value for name, value in self.query.items()}

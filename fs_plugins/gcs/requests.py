@@ -105,7 +105,7 @@ def version_info_of(resource: Json) -> FileInfo:
     return dataclasses.replace(info, version_id=info.version)
 
 
-def error_of(status: int, text: str, secrets: Iterable[str] = ()) -> errors.Error:
+def error_of(status: int, text: str, secrets: Iterable[str] = (), headers: Mapping[str, str] = {}) -> errors.Error:
     """The error for a status and its body: JSON, or plain text from a download."""
     try:
         detail, from_store = str(json.loads(text)["error"]["message"]), True
@@ -115,7 +115,7 @@ def error_of(status: int, text: str, secrets: Iterable[str] = ()) -> errors.Erro
     detail = masked(detail, secrets)
     if "requester pays" in detail.lower():
         return errors.PermissionDeniedError(f"{status_error(status, detail[:_MAX_DETAIL])} (option 'user_project')")
-    error = status_error(status, detail[:_MAX_DETAIL])
+    error = status_error(status, detail[:_MAX_DETAIL], headers)
     if status == 404 and not from_store:
         # A proxy or a web server says 404 too, and knows nothing of the object.
         return errors.Error(f"{error}, but not that the object or bucket is missing; check the option 'endpoint_url'")
@@ -126,4 +126,4 @@ def _refusal(response: Response, target: str, headers: Mapping[str, str]) -> err
     sessions = parse_qs(urlsplit(target).query).get("upload_id", [])
     token = headers.get("authorization", "").rpartition(" ")[2]
     secrets = [token, headers.get("x-goog-encryption-key", ""), *sessions]
-    return error_of(response.status, response.error_text(), secrets)
+    return error_of(response.status, response.error_text(), secrets, response.headers)

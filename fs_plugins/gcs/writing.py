@@ -57,7 +57,8 @@ class Upload(PartUpload[None]):
         self._commit = Commit(plugin, location, self.token, condition)
         self._retry, self._requests, self._settings = plugin.retry, requests, settings
         self._location, self._condition = location, condition
-        self._resource = {**settings.resource(self.token, old), "name": location.key}
+        kept, self._query = settings.continuing(old)
+        self._resource = {**kept, **settings.resource(self.token, old), "name": location.key}
         self._session = ""  # a secret: whoever has it can write the object
         self._stored = 0
         self._unsure = self._finished = False
@@ -162,7 +163,7 @@ class Upload(PartUpload[None]):
             self.info = version_info_of(resource)
 
     def _target(self, kind: str) -> str:
-        query = {"uploadType": kind, **self._settings.query}
+        query = {"uploadType": kind, **self._query}
         if generation := "0" if self._condition.absent else self._condition.version:
             query["ifGenerationMatch"] = generation
         return self._requests.target(f"/upload/storage/v1/b/{self._location.bucket}/o", query)

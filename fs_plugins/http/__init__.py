@@ -12,9 +12,18 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from warmfs.core.abilities import Ability
-from warmfs.core.errors import Error, InvalidArgumentError, UnavailableError
+from warmfs.core.errors import (
+    Error,
+    InvalidArgumentError,
+    NotDirectoryError,
+    NotFoundError,
+    ThrottledError,
+    UnavailableError,
+    UnsupportedError,
+)
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.fs_plugins._transport.parser import content_length
@@ -27,8 +36,11 @@ from warmfs.fs_plugins._transport.replies import (
 )
 from warmfs.fs_plugins._transport.routes import Address
 from warmfs.fs_plugins._transport.transport import Response, Transport, clean_headers
+from warmfs.fs_plugins.http.index_page import IndexPage, read_index
+from warmfs.fs_plugins.http.logins import Cookies, netrc_logins
 from warmfs.fs_plugins.http.urls import Target, follow, parse_target, without_secrets
 from warmfs.registry import options as typed_options
+from warmfs.registry.appending import look_up
 from warmfs.registry.options import option
 from warmfs.registry.plugin import FileSystem, Reply
 from warmfs.registry.retry import Context
@@ -69,11 +81,12 @@ class HttpFileSystem(FileSystem):
         self._headers = _checked_headers(options.headers)
         self._transport = Transport(context, ca_bundle=options.ca_bundle)
         self._redirected = Memo[tuple[str, str], Target]()  # by path and version
+        self._logins, self._cookies = netrc_logins(), Cookies()
 
     def stat(self, path: str) -> FileInfo:
-        with self._resolve("HEAD", path, {}) as response:
+        with self._resolve("HEAD", path, {})[0] as response:
             if response.status not in (*_ANSWERS, *_HEAD_REFUSED):
-                raise status_error(response.status)
+                raise status_error(response.status, headers=response.headers)
             size = content_length(response.headers)
             # Servers give 0 for a body that they have not made, and may encode a whole file but not its ranges.
             if response.status == 200 and size and not _encoding(response):
@@ -91,6 +104,39 @@ class HttpFileSystem(FileSystem):
         with self._get(path, {"Range": f"bytes=-{size}"}, None) as response:
             yield range_reply(response, 0, **_marks(response)._asdict())
 
+    def scandir(self, path: str, *, prefix: str = "") -> Iterator[tuple[str, FileInfo]]:
+        """A folder is a URL that, with a final slash, gives an HTML page. The page does not give sizes."""
+        if "?" in path or "#" in path:
+            raise UnsupportedError("a URL with a query or a fragment cannot be listed")
+        folder = path.removesuffix("/") + "/"
+        try:
+            yield from self._index(folder).entries.items()
+            return
+        except FileNotFoundError:
+            pass
+        if path != folder and look_up(self, path):
+            raise NotDirectoryError("it is a file")
+        # A server that makes no index pages says 404 too, so it takes the page above to show that nothing is there.
+        if self._is_absent_from_parent(folder):
+            raise NotFoundError("no such folder")
+        raise UnsupportedError("the server has no index page for this folder (HTTP 404)")
+
+    def _is_absent_from_parent(self, folder: str) -> bool:
+        parent, _, name = folder[:-1].rpartition("/")
+        try:
+            above = self._index(f"{parent}/") if parent else None
+        except (FileNotFoundError, NotADirectoryError, UnsupportedError):
+            return False
+        return above is not None and above.is_generated and unquote(name) not in map(unquote, above.entries)
+
+    def _index(self, path: str) -> IndexPage:
+        def attempt() -> IndexPage:
+            response, found_at = self._resolve("GET", path, {})
+            with response:
+                return read_index(response, parse_target(self._url_scheme, path), found_at)
+
+        return self.retry(attempt)
+
     def close(self) -> None:
         self._transport.close()
 
@@ -98,7 +144,8 @@ class HttpFileSystem(FileSystem):
         return without_secrets(self._url_scheme, path)
 
     def identity(self, path: str) -> str:
-        return ascii((path, sorted(self._headers.items())))  # the URL may hold a password or a signature
+        # The URL may hold a password or a signature, and a redirect may lead to any host that has a login.
+        return ascii((path, sorted(self._headers.items()), *sorted(self._logins.items())))
 
     @property
     def store_id(self) -> str:
@@ -138,21 +185,23 @@ class HttpFileSystem(FileSystem):
             if response.status in _ANSWERS:
                 return response
             response.close()  # most likely its signature has expired
+            if isinstance(error := status_error(response.status, headers=response.headers), ThrottledError):
+                raise error
             self._redirected.discard((path, version))
-        response = self._resolve("GET", path, headers)
+        response, _ = self._resolve("GET", path, headers)
         if response.status not in _ANSWERS:
             response.close()
-            raise status_error(response.status)  # without the body, which may quote a signature
+            raise status_error(response.status, headers=response.headers)  # not the body, which may quote a signature
         return response
 
-    def _resolve(self, method: str, path: str, headers: dict[str, str]) -> Response:
+    def _resolve(self, method: str, path: str, headers: dict[str, str]) -> tuple[Response, Target]:
         start = target = parse_target(self._url_scheme, path)
         for _ in range(MAX_REDIRECTS + 1):
             response = self._send(method, start, target, headers)
             if response.status not in _REDIRECTS or not response.headers.get("location"):
                 if target is not start and response.status in _ANSWERS and (version := _marks(response).version):
                     self._redirected.put((path, version), target)
-                return response
+                return response, target
             response.close()
             target = follow(target, response.headers["location"])
         raise Error(f"the server redirects more than the limit of {MAX_REDIRECTS} times")
@@ -161,9 +210,16 @@ class HttpFileSystem(FileSystem):
         authorization = target.authorization
         if _may_see_credentials(start.address, target.address):
             headers, authorization = self._headers | headers, authorization or start.authorization
+        if not authorization and "Authorization" not in headers:
+            authorization = self._logins.get(target.address.host)
         if authorization:
             headers = headers | {"Authorization": authorization}
-        return self._transport.request(method, target.url, headers)
+        if cookies := self._cookies.header_for(target):
+            headers = headers | {"Cookie": "; ".join(filter(None, (headers.get("Cookie"), cookies)))}
+        response = self._transport.request(method, target.url, headers)
+        if lines := response.headers.get("set-cookie"):
+            self._cookies.keep(target, lines.split("\n"))
+        return response
 
 
 def _checked_headers(given: Mapping[str, str]) -> dict[str, str]:

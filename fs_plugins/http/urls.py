@@ -1,7 +1,6 @@
 """Turning a URL, as typed or as a redirect gives it, into what is sent and what may be shown."""
 
 import re
-import string
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
@@ -10,6 +9,7 @@ from warmfs.fs_plugins._transport.routes import Address, basic_authorization, pa
 
 _PARTS = re.compile(r"(?:([^/?#]*)@)?([^/?#]*)([^?#]*)([^#]*)")  # userinfo, host and port, path, query
 _ABSOLUTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*:)?//(.*)")
+_SENT_AS_THEY_ARE = "!#$%&'()*+,/:;=?@[]~"  # the punctuation that RFC 3986 allows in a URL
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 # "user:123#x@host" would pass for the host "user", with some of the password as its port.
 _CUT_PASSWORD = re.compile(r"[^/?#]*:[^/?#]*[?#][^/=]*@")
@@ -80,4 +80,4 @@ def _split(scheme: str, rest: str) -> tuple[str, Address | None, str, str]:
 
 
 def _escape(text: str | bytes) -> str:
-    return quote(text.encode(errors="surrogateescape") if isinstance(text, str) else text, safe=string.punctuation)
+    return quote(text.encode(errors="surrogateescape") if isinstance(text, str) else text, safe=_SENT_AS_THEY_ARE)

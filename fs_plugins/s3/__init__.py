@@ -110,7 +110,10 @@ class S3FileSystem(BucketStore):
             if not flat:
                 query["delimiter"] = "/"
         query["max-keys" if prefix.bucket else "max-buckets"] = str(limit)
-        with accepted(self._requests().send("GET", Location(prefix.bucket), query=query)) as response:
+        answer = self._requests().send("GET", Location(prefix.bucket), query=query)
+        if isinstance(answer, Refusal) and answer.status in (400, 501) and not (prefix.bucket or token):
+            answer = self._requests().send("GET", Location(""))  # some stores, such as R2, do not page buckets
+        with accepted(answer) as response:
             return parse(response.read(_MAX_PAGE_BYTES))
 
     def put_object(self, location: Location, condition: Condition, old: Head | None) -> Writer:
@@ -132,7 +135,7 @@ class S3FileSystem(BucketStore):
         requests, body = self._requests(), xml.key_list(keys)
         headers = {**requests.headers.deleting, "content-md5": content_md5(body), "content-type": "application/xml"}
         answer = requests.call("POST", bucket, query={"delete": ""}, headers=headers, body=body)
-        if isinstance(answer, Refusal) and answer.code == "NotImplemented":
+        if isinstance(answer, Refusal) and _lacks_bulk_delete(answer):
             raise UnsupportedError("the store has no bulk delete")
         reports = xml.delete_errors(accepted(answer).body)
         failures = {fields.get("Key", ""): requests.error_within(fields) for fields in reports}
@@ -166,3 +169,9 @@ class S3FileSystem(BucketStore):
     @property
     def store_id(self) -> str:
         return hashlib.sha256(ascii(("s3", self._requests().account.store)).encode()).hexdigest()
+
+
+def _lacks_bulk_delete(refusal: Refusal) -> bool:
+    """Stores say so in many ways. If the cause is another, single deletes will report it."""
+    is_final = not isinstance(refusal.error, UnavailableError | PermissionError)
+    return refusal.code == "NotImplemented" or (refusal.status in (400, 405, 501) and is_final)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import botocore.exceptions
@@ -44,6 +44,12 @@ class S3Options(Options):
     requester_pays: bool = option(False, description="Agrees to pay for requests to a Requester Pays bucket.")
     ca_bundle: str | None = option(
         None, description="A PEM file of the authorities to trust. The default is AWS_CA_BUNDLE or the profile's."
+    )
+    verify: bool = option(
+        True, description="False accepts any certificate, so anyone on the way can pose as the store."
+    )
+    addressing_style: Literal["path", "virtual"] | None = option(
+        None, description="Whether the bucket is named in the path or in the host. The default is the profile's."
     )
     part_size: Size = option(
         "8MiB",
@@ -91,15 +97,16 @@ class Account:
             regions = (options.region, os.environ.get("AWS_REGION"), setting("region"))
             self.ca_bundle: str | None = options.ca_bundle or setting("ca_bundle") or None
             s3 = setting("s3") or {}
+            style = options.addressing_style or s3.get("addressing_style")
             self._rule_settings = {
                 "UseFIPS": bool(setting("use_fips_endpoint")),
                 "UseDualStack": bool(s3.get("use_dualstack_endpoint", setting("use_dualstack_endpoint"))),
                 "Accelerate": bool(s3.get("use_accelerate_endpoint")),
-                "ForcePathStyle": s3.get("addressing_style") == "path",
+                "ForcePathStyle": style == "path",
             }
         except botocore.exceptions.BotoCoreError as error:
             raise InvalidArgumentError(f"the AWS configuration cannot be used: {error}") from None
-        self._virtual_hosts = s3.get("addressing_style") == "virtual"
+        self._virtual_hosts = style == "virtual"
         self.endpoint = clean_endpoint(endpoint, _ENDPOINT) if endpoint else None
         self.region = next(filter(None, map(trimmed, regions)), "us-east-1")
         if not REGION.fullmatch(self.region):

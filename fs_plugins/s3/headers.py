@@ -13,6 +13,7 @@ from warmfs.core.file_info import Attributes
 from warmfs.fs_plugins._objectstore import metadata
 from warmfs.fs_plugins._transport.transport import clean_headers
 from warmfs.fs_plugins.s3.account import S3Options
+from warmfs.fs_plugins.s3.checksums import ALGORITHM, DIGESTS
 
 TOKEN = "x-amz-meta-warmfs-token"
 VERSION_ID = "x-amz-version-id"
@@ -49,6 +50,11 @@ class Headers:
         given = {name.lower(): value for name, value in typed.items()}
         if options.requester_pays:
             given["x-amz-request-payer"] = "requester"
+        self.checksum = given.pop(ALGORITHM, "").upper()
+        if self.checksum and self.checksum not in DIGESTS:
+            raise InvalidArgumentError(
+                f"{ALGORITHM} in the option 'upload_headers' must be one of {', '.join(DIGESTS)}"
+            )
         for name in given:
             _check(name)
         given |= metadata.as_headers(options.metadata or {}, _USERS, TOKEN, _encoded)

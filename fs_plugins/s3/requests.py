@@ -29,6 +29,7 @@ _PATH = re.compile(
     r"(?:/([^\ud800-\udfff]*))?"
 )
 _REDIRECTS = (301, 302, 307, 308)
+_MISPLACED = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "AuthorizationHeaderMalformed": errors.PermissionDeniedError,
     "ExpiredToken": errors.PermissionDeniedError,
@@ -48,6 +49,8 @@ _KIND_OF_CODE: dict[str, type[errors.Error]] = {
     "KMS.ThrottlingException": errors.ThrottledError,
     "RequestTimeout": errors.UnavailableError,
     "SlowDown": errors.ThrottledError,
+    "SlowDownRead": errors.ThrottledError,
+    "SlowDownWrite": errors.ThrottledError,
     "Throttling": errors.ThrottledError,
     "ThrottlingException": errors.ThrottledError,
 }
@@ -98,7 +101,7 @@ class Requests:
 
     def __init__(self, options: S3Options, context: Context) -> None:
         self.account = per_account(context, options, lambda: Account(options))
-        self._transport = Transport(context, ca_bundle=self.account.ca_bundle)
+        self._transport = Transport(context, ca_bundle=self.account.ca_bundle, verify=options.verify)
         self.headers = Headers(options)
         self._has_region = bool(options.region)
         self._sends_md5 = options.anonymous  # with no signature, nothing else checks a body
@@ -116,7 +119,11 @@ class Requests:
         bucket, key = location.bucket, location.key
         route = self.account.routes.get(bucket) or self._remember(bucket, self.account.region)
         answer = self._exchange(route, method, key, query, headers, body)
-        if isinstance(answer, Refusal) and (region := self._region_in(answer, route)) and region != route.region:
+        if (
+            isinstance(answer, Refusal)
+            and (region := self._region_in(answer, route, method))
+            and region != route.region
+        ):
             answer = self._exchange(self._remember(bucket, region), method, key, query, headers, body)
         return answer
 
@@ -178,9 +185,10 @@ class Requests:
     def _remember(self, bucket: str, region: str) -> Route:
         return self.account.routes.put(bucket, self.account.route(bucket, region))
 
-    def _region_in(self, refusal: Refusal, route: Route) -> str | None:
+    def _region_in(self, refusal: Refusal, route: Route, method: str) -> str | None:
         """The bucket's region, if the refusal may be about that."""
-        misplaced = refusal.status in _REDIRECTS or refusal.code == "IllegalLocationConstraintException"
+        misplaced = refusal.status in _REDIRECTS or refusal.code in _MISPLACED
+        misplaced |= refusal.status == 400 and method == "HEAD"  # it has no body to say why
         if refusal.region or not misplaced:
             return refusal.region if misplaced or refusal.status == 400 else None
         answer = self._exchange(route, "HEAD", "", None, None, None)
@@ -208,7 +216,7 @@ class Requests:
         if response.status < 300:
             return response
         with response:
-            return _read_refusal(response, credentials, fields.get("authorization", "").rpartition("=")[2])
+            return _read_refusal(response, method, credentials, fields.get("authorization", "").rpartition("=")[2])
 
 
 def _valid_region(text: str | None) -> str | None:
@@ -222,15 +230,16 @@ def _detail(fields: Mapping[str, str], credentials: ReadOnlyCredentials | None, 
     return detail[:_MAX_DETAIL]
 
 
-def _read_refusal(response: Response, credentials: ReadOnlyCredentials | None, signature: str) -> Refusal:
+def _read_refusal(response: Response, method: str, credentials: ReadOnlyCredentials | None, signature: str) -> Refusal:
     status, fields = response.status, error_fields(response.error_text())
     code = fields.get("Code", "")
-    error = status_error(status, _detail(fields, credentials, signature))
+    kind = _KIND_OF_CODE.get("SlowDown" if status == 503 and method == "HEAD" else code)  # a HEAD's has no body
+    if status >= 500 and kind is not errors.ThrottledError:
+        kind = None
+    error = status_error(status, _detail(fields, credentials, signature), response.headers, kind)
     if status == 405 and response.headers.get("x-amz-delete-marker") == "true":
         return Refusal(404, code, None, errors.NotFoundError("that version only marks a deletion"))
-    if code in _KIND_OF_CODE and status < 500:
-        error = _KIND_OF_CODE[code](str(error))
-    elif isinstance(error, errors.NotFoundError):
+    if not kind and isinstance(error, errors.NotFoundError):
         # A proxy or a web server says 404 too, and knows nothing of the object.
         error = errors.Error(f"{error}, but not that the key or bucket is missing; check the option 'endpoint_url'")
     region = _valid_region(response.headers.get("x-amz-bucket-region") or fields.get("Region"))

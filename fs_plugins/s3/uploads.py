@@ -12,15 +12,19 @@ from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._objectstore.uploads import PartUpload
 from warmfs.fs_plugins.s3 import xml
+from warmfs.fs_plugins.s3.checksums import ALGORITHM, checksum_header
 from warmfs.fs_plugins.s3.headers import TOKEN, VERSION_ID
 from warmfs.fs_plugins.s3.requests import Refusal, Requests, Result, accepted
 
 MOST_PARTS = 10_000
-LARGEST_WHOLE_COPY = 5 * 10**9
-COPY_PART = 256 * 2**20
+LARGEST_WHOLE_COPY = 128 * 2**20  # some stores are silent while they copy, which must not outlast `timeout`
+COPY_PART = 64 * 2**20
+_MOST_IN_ONE_COPY = 5 * 10**9
+
+Receipt = Mapping[str, str]
 
 
-class Upload(PartUpload[str]):
+class Upload(PartUpload[Receipt]):
     """`headers` describe the new object."""
 
     def __init__(
@@ -36,25 +40,29 @@ class Upload(PartUpload[str]):
         self._plugin, self._requests, self._location, self._condition = plugin, requests, location, condition
         self._commit = Commit(plugin, location, self.token, condition)
         self._headers = {**headers, **requests.headers.creating, TOKEN: self.token}
+        self._checksum = requests.headers.checksum
+        self._asking_for_checksum = {ALGORITHM: self._checksum} if self._checksum else {}
         self._upload: dict[str, str] = {}  # the query that names the multipart upload
 
     def put_whole(self, data: memoryview) -> None:
-        self._publish("PUT", self._headers, data, None)
+        self._publish("PUT", self._headers | checksum_header(self._checksum, data), data, None)
 
     def begin(self) -> None:
         def attempt() -> str:
-            answer = self._requests.call("POST", self._location, query={"uploads": ""}, headers=self._headers)
+            headers = self._headers | self._asking_for_checksum
+            answer = self._requests.call("POST", self._location, query={"uploads": ""}, headers=headers)
             return xml.field(accepted(answer).body, "InitiateMultipartUploadResult", "UploadId")
 
         self._upload = {"uploadId": self._plugin.retry(attempt)}
 
-    def put_part(self, number: int, data: memoryview, last: bool) -> str:
-        result = self._plugin.retry(lambda: accepted(self._send_part(number, {}, data)))
+    def put_part(self, number: int, data: memoryview, last: bool) -> Receipt:
+        checksum = checksum_header(self._checksum, data)
+        result = self._plugin.retry(lambda: accepted(self._send_part(number, checksum, data)))
         if etag := result.headers.get("etag"):
-            return etag
+            return {"ETag": etag, **dict(zip([f"Checksum{self._checksum}"], checksum.values(), strict=False))}
         raise errors.Error("the answer to a part has no ETag; check the option 'endpoint_url'")
 
-    def complete(self, receipts: list[str]) -> None:
+    def complete(self, receipts: list[Receipt]) -> None:
         body = xml.part_list(receipts)
         self._publish("POST", self._requests.headers.customer_key, body, "CompleteMultipartUploadResult")
 
@@ -137,9 +145,16 @@ class Copy(Upload):
 
     def run(self, *, marked: bool) -> None:
         """With `marked`, the copy is sure to carry `token`."""
-        if self._total <= LARGEST_WHOLE_COPY:
-            self._copy_whole(replace=marked or self._requests.headers.sets_metadata)
-            return
+        if self._total > LARGEST_WHOLE_COPY:
+            try:
+                self._copy_in_parts()
+                return
+            except errors.UnsupportedError:
+                if self._total > _MOST_IN_ONE_COPY:
+                    raise
+        self._copy_whole(replace=marked or self._requests.headers.sets_metadata or self._source == self._location)
+
+    def _copy_in_parts(self) -> None:
         self._headers = tags_of(self._plugin, self._requests, self._source, self._old) | self._headers
         try:
             self.write(bytes(math.ceil(self._total / self._step)))
@@ -148,16 +163,21 @@ class Copy(Upload):
             abort_or_warn(self.abort)
             raise
 
-    def put_part(self, number: int, data: memoryview, last: bool) -> str:
+    def put_part(self, number: int, data: memoryview, last: bool) -> Receipt:
         start = number * self._step
         span = f"bytes={start}-{min(start + self._step, self._total) - 1}"
         headers = self._origin | self._pinned() | {"x-amz-copy-source-range": span}
-        return self._plugin.retry(
-            lambda: xml.field(_copied(self._send_part(number, headers, None)), "CopyPartResult", "ETag")
-        )
+
+        def attempt() -> Receipt:
+            body = _copied(self._send_part(number, headers, None))
+            checksum = xml.optional_fields(body, "CopyPartResult", f"Checksum{self._checksum}")
+            return {"ETag": xml.field(body, "CopyPartResult", "ETag"), **checksum}
+
+        return self._plugin.retry(attempt)
 
     def _copy_whole(self, *, replace: bool) -> None:
         headers = self._headers | self._origin | {"x-amz-metadata-directive": "REPLACE" if replace else "COPY"}
+        headers |= self._asking_for_checksum
         if replace:
             headers |= self._pinned()
         else:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from html import escape
 from urllib.parse import unquote_plus
@@ -95,6 +95,11 @@ def field(body: bytes, name: str, child: str) -> str:
     raise UnavailableError(f"the store's {name} has no {child}")
 
 
+def optional_fields(body: bytes, name: str, *children: str) -> dict[str, str]:
+    root, space = document(body, name)
+    return {child: text for child in children if (text := root.findtext(space + child))}
+
+
 def tags(body: bytes) -> list[tuple[str, str]]:
     root, space = document(body, "Tagging")
     return [(tag.findtext(f"{space}Key", ""), tag.findtext(f"{space}Value", "")) for tag in root.iter(f"{space}Tag")]
@@ -110,11 +115,12 @@ def key_list(keys: Iterable[str]) -> bytes:
     return f'<Delete xmlns="{_NAMESPACE}"><Quiet>true</Quiet>{items}</Delete>'.encode()
 
 
-def part_list(etags: Iterable[str]) -> bytes:
-    items = "".join(
-        f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag, quote=False)}</ETag></Part>"
-        for number, etag in enumerate(etags, 1)
-    )
+def part_list(receipts: Iterable[Mapping[str, str]]) -> bytes:
+    """A receipt holds a part's ETag, and perhaps its checksum, by the names of their elements."""
+    items = ""
+    for number, receipt in enumerate(receipts, 1):
+        fields = "".join(f"<{name}>{escape(text, quote=False)}</{name}>" for name, text in receipt.items())
+        items += f"<Part><PartNumber>{number}</PartNumber>{fields}</Part>"
     return f'<CompleteMultipartUpload xmlns="{_NAMESPACE}">{items}</CompleteMultipartUpload>'.encode()
 
 

@@ -11,6 +11,7 @@ from warmfs.core.errors import (
     NotDirectoryError,
     NotFoundError,
     OutOfRangeError,
+    ThrottledError,
     UnavailableError,
     kind_of,
 )
@@ -154,7 +155,7 @@ class ResumingBody:
             return None
         try:
             reply = self._enter(plugin.stream_tail(self._path, size))
-        except (FileNotFoundError, TimeoutError):
+        except (FileNotFoundError, ThrottledError, TimeoutError):
             raise
         except Exception as error:
             signals.pass_on(error)

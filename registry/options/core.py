@@ -83,11 +83,13 @@ class ScopedOptions(Options):
     )
     timeout: Duration = option(
         "30s",
-        description="How long a store may stay silent or keep failing. Not a limit on a whole transfer.",
+        description="How long a store may stay silent, fail or throttle. Not a limit on a whole transfer.",
         minimum=0.001,
         maximum="7d",
     )
-    retries: int = option(8, description="How many times in a row a failed request is sent again.", minimum=0)
+    retries: int = option(
+        8, description="How many times in a row a failed request is sent again. Throttling uses none up.", minimum=0
+    )
     if_version: str | None = option(
         None,
         description="Commits only if the file's version is still this one, and else raises FileChangedError. "

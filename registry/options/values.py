@@ -19,6 +19,9 @@ Size = Annotated[int, "size"]
 Duration = Annotated[float, "duration"]
 """An option type: seconds, a timedelta, or text such as "500ms" or "5 min"."""
 
+Credential = Annotated[Any, "credential"]
+"""An option type of the built-in plugins: an SDK's object, or a mapping that describes one."""
+
 MAX_TEXT = 65_536
 _MAX_NUMBER_TEXT = 64
 _MAX_NUMBER = 10**100
@@ -151,6 +154,14 @@ def _bytes(value: object) -> bytes:
     return bytes(value)
 
 
+def _credential(value: object) -> object:
+    if isinstance(value, Mapping):
+        return FrozenMapping(value)
+    if isinstance(value, str | bytes | numbers.Number) or not isinstance(value, Hashable):
+        raise ValueError("expected a credential object of the store's SDK")
+    return value
+
+
 def _json(text: str, expected: str) -> object:
     try:
         return json.loads(text)
@@ -219,6 +230,7 @@ _PLAIN: dict[object, ValueType] = {
     bytes: ValueType("bytes", _bytes),
     Size: ValueType("Size", _size, numeric=True),
     Duration: ValueType("Duration", _duration, numeric=True),
+    Credential: ValueType("Credential", _credential),
 }
 
 

@@ -190,7 +190,8 @@ class _SchemeView:
     def resolve(self, prefix: str, overrides: Mapping[str, object], per_file_only: bool) -> Resolved:
         winners = self.winners(prefix)
         given = sources.from_code(Scope(self._scheme), overrides, "given to open")
-        for setting in checked(self._registry, self.table, given, for_one_file=True):
+        offered = {name: known for name, known in self.table.items() if known.spec.per_file or not per_file_only}
+        for setting in checked(self._registry, self.table, given, for_one_file=True, offered=offered):
             owner, spec = self.table[setting.name]
             if per_file_only and not spec.per_file:
                 raise InvalidArgumentError(

@@ -39,14 +39,22 @@ def table_for(registry: Registry, scheme: str) -> Table:
 
 
 def checked(
-    registry: Registry, table: Table, settings: Iterable[Setting], *, for_one_file: bool = False
+    registry: Registry,
+    table: Table,
+    settings: Iterable[Setting],
+    *,
+    for_one_file: bool = False,
+    offered: Table | None = None,
 ) -> Iterator[Setting]:
-    """The settings with typed values, less the environment variables that set nothing."""
+    """The settings with typed values, less the environment variables that set nothing.
+
+    `offered` are the options that a message may suggest, if not all.
+    """
     for setting in settings:
         from_variable = setting.source == "environment"
         if setting.name not in table:
             if not from_variable:
-                raise unknown_option(registry, table, setting)
+                raise unknown_option(registry, offered or table, setting)
             # Another release, or another program, may own the variable.
             _warn(f"the {setting.where} is ignored, since it names no option{_near_variable(registry, table, setting)}")
             continue

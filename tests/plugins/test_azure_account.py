@@ -112,3 +112,45 @@ def test_a_container_is_shown_and_a_secret_is_not():
     redact = plugin().redact
     assert redact("box@one.dfs.core.windows.net/a:b@c") == "box@one.dfs.core.windows.net/a:b@c"
     assert redact("one:se/cret@box/f?sv=1&sig=secret") == "***@box/f?sv=1&sig=***"
+
+
+@pytest.mark.parametrize(
+    ("host", "endpoint"),
+    [
+        ("onelake.dfs.fabric.microsoft.com", "onelake.blob.fabric.microsoft.com"),
+        ("westus-onelake.dfs.fabric.microsoft.com", "westus-onelake.blob.fabric.microsoft.com"),
+        ("0a1b.z0a.dfs.fabric.microsoft.com", "0a1b.z0a.blob.fabric.microsoft.com"),
+        ("one.privatelink.dfs.core.windows.net", "one.blob.core.windows.net"),
+        ("one.z12.dfs.storage.azure.net", "one.z12.blob.storage.azure.net"),
+    ],
+)
+def test_azures_other_hosts(host, endpoint):
+    assert account(host).endpoint == f"https://{endpoint}"
+
+
+def test_a_onelake_workspace_is_not_named_as_a_container_is():
+    assert plugin().locate("My_Space@onelake.dfs.fabric.microsoft.com/l.Lakehouse/Files/f").bucket == "My_Space"
+
+
+@pytest.fixture
+def principals(monkeypatch):
+    def make(*who, **_):
+        return SimpleNamespace(get_token=lambda scope: AccessToken("/".join(who), int(time.time()) + 3600))
+
+    monkeypatch.setattr("azure.identity.ClientSecretCredential", make)
+    return make
+
+
+def test_a_service_principal_comes_from_the_options_or_the_variables(monkeypatch, principals):
+    for name in ("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET"):
+        monkeypatch.setenv(f"AZURE_STORAGE_{name}", name[:8].lower())
+    assert authorization(account(account_name="one")) == "Bearer tenant_i/client_i/client_s"
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", KEY)
+    assert authorization(account(account_name="one")).startswith("SharedKey")
+    assert authorization(account(account_name="one", client_id="c", client_secret="s")) == "Bearer tenant_i/c/s"
+    assert authorization(account(account_name="one", credential=principals("mine"))) == "Bearer mine"
+
+
+def test_half_a_service_principal_is_refused():
+    with pytest.raises(warmfs.InvalidArgumentError, match="'tenant_id' is not set"):
+        account(account_name="one", client_id="c", client_secret="s")

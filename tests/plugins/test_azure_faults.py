@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote
 
 import pytest
+from azure.storage.blob import StandardBlobTier
 
 import warmfs
 from tests.servers.azure import Message
@@ -62,6 +63,7 @@ def test_later_reads_are_pinned_to_the_etag(client, container, relay):
     [(403, "AuthorizationFailure"), (503, "ServerBusy"), (404, ""), (404, "ResourceNotFound"), (409, "BlobArchived")],
 )
 def test_a_refusal_is_never_a_missing_blob(client, container, relay, status, code):
+    client.configure(retries=0)
     relay.fault = lambda request, forward: refusal(status, code)
     for call in (client.exists, client.read, client.listdir):
         with pytest.raises(warmfs.Error, match=code or "endpoint_url") as caught:
@@ -70,7 +72,7 @@ def test_a_refusal_is_never_a_missing_blob(client, container, relay, status, cod
 
 
 def test_only_warmfs_retries(client, container, relay):
-    relay.fault = lambda request, forward: refusal(503, "ServerBusy")
+    relay.fault = lambda request, forward: refusal(500, "InternalError")
     with pytest.raises(warmfs.UnavailableError):
         client.stat(container.uri("f"))
     assert len(relay.requests) == 3
@@ -209,3 +211,47 @@ def test_a_glob_lists_only_its_prefix(client, container, relay):
     uri, _ = container.put("d/abc"), container.put("d/x")
     assert client.glob(container.uri("d/ab*")) == [uri]
     assert all("prefix=d%2Fab&" in request.start for request in sent(relay, "comp=list"))
+
+
+def append(client, uri, data):
+    with client.open(uri, "ab") as file:
+        file.write(data)
+
+
+def test_an_append_keeps_the_tier_and_the_tags(client, container):
+    uri = container.put("f", b"old", standard_blob_tier=StandardBlobTier.COOL, tags={"a b": "c+d"})
+    append(client, uri, b"new")
+    blob = container.api.get_blob_client("f")
+    assert (container.get("f"), blob.get_blob_tags()) == (b"oldnew", {"a b": "c+d"})
+    assert blob.get_blob_properties().blob_tier == "Cool"
+
+
+@pytest.mark.parametrize("size", [0, 3, 4 * 2**20 + 1])
+@pytest.mark.parametrize("loses_a_reply", [False, True])
+def test_an_append_blob_is_appended_to_once(client, container, relay, size, loses_a_reply):
+    uri = container.put("f", b"old", blob_type="AppendBlob", metadata={"by": "me"})
+    if loses_a_reply:
+        on(relay, "appendblock", hang_up_after)
+    append(client, uri, bytes(size))
+    properties = container.api.get_blob_client("f").get_blob_properties()
+    assert (client.read(uri), properties.blob_type, properties.metadata) == (
+        b"old" + bytes(size),
+        "AppendBlob",
+        {"by": "me"},
+    )
+
+
+def test_an_append_blob_that_grew_meanwhile_gets_nothing(client, container):
+    file = client.open(container.put("f", b"old", blob_type="AppendBlob"), "ab")
+    file.write(b"mine")
+    container.api.get_blob_client("f").append_block(b"mine")
+    with pytest.raises(warmfs.FileChangedError):
+        file.close()
+    assert container.get("f") == b"oldmine"
+
+
+def test_an_append_that_fails_after_its_first_block_says_how_far_it_got(client, container, relay):
+    uri = container.put("f", b"old", blob_type="AppendBlob")
+    relay.fault = lambda request, forward: refusal(403, "Denied") if request.body == b"\0" else forward()
+    with pytest.raises(warmfs.Error, match="only the first 4,194,304 bytes"):
+        append(client, uri, bytes(4 * 2**20 + 1))

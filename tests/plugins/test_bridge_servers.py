@@ -125,6 +125,16 @@ class TestSftp(Served, PluginTests):
         client.rmtree(f"{root}/tree")
         assert (os.listdir(folder), os.listdir(folder / "kept")) == (["kept"], ["file"])
 
+    def test_a_new_file_is_written_however_posix_rename_is_refused(self, client, root, folder, monkeypatch):
+        def refuse(*_):
+            raise OSError("Extended request not supported")
+
+        monkeypatch.setattr("paramiko.SFTPClient.posix_rename", refuse)
+        client.write(f"{root}/f", b"first")
+        with pytest.raises(warmfs.Error, match="posix-rename"):
+            client.write(f"{root}/f", b"second")
+        assert [path.read_bytes() for path in folder.iterdir()] == [b"first"]
+
     def test_a_missing_key_file_is_not_a_missing_file(self, client, root, folder):
         client.configure("sftp", storage_options={"key_filename": str(folder / "no-key"), **NO_AMBIENT_KEYS})
         with pytest.raises(warmfs.InvalidArgumentError, match="storage_options"):

@@ -188,3 +188,13 @@ def test_an_error_inside_a_batch_is_retried_or_raised_with_its_key(client, stric
     with pytest.raises(PermissionError, match="d/two"):
         client.rmtree("gs://b/d")
     assert list(strict_gcs.objects) == ["d/two"]
+
+
+@pytest.mark.parametrize("size", [1, QUANTUM + 1])
+def test_an_append_keeps_the_storage_class_and_the_kms_key(make_client, strict_gcs, size):
+    kept = {"storageClass": "NEARLINE", "kmsKeyName": "projects/p/cryptoKeys/k/cryptoKeyVersions/1"}
+    strict_gcs.put("k", b"old", **kept)
+    with make_client({"gs": strict_gcs.options}).open("gs://b/k", "ab") as file:
+        file.write(bytes(size))
+    data, resource = strict_gcs.objects["k"]
+    assert (data, {name: resource.get(name) for name in kept}) == (b"old" + bytes(size), kept)

@@ -342,6 +342,13 @@ def test_a_dead_idle_connection_costs_no_retry(make_client, faulty):
     assert client.read(faulty.put("g", b"y")) == b"y"
 
 
-def test_there_is_no_listing(client, faulty):
+def test_a_server_without_index_pages_has_no_listing(client, faulty):
     with pytest.raises(warmfs.UnsupportedError):
         client.listdir(faulty.url("d/"))
+
+
+def test_an_unknown_option_of_open_is_answered_with_those_that_it_takes(client, faulty):
+    with pytest.raises(
+        warmfs.InvalidArgumentError, match=r"are headers, if_version, immutable, metadata, readahead, v"
+    ):
+        client.open(faulty.url("f"), foo=1)

@@ -160,6 +160,7 @@ def test_a_key_is_missing_if_the_store_says_so_and_denies_the_rest(client, store
 
 
 def test_an_outage_at_the_marker_is_no_missing_folder(client, store):
+    client.configure(retries=0)
     store.fault = lambda op, key, serve: 403 if op == "list" else 503 if key == "d/" else None
     with pytest.raises(warmfs.UnavailableError):
         client.exists(store.uri("d"))

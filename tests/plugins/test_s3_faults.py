@@ -56,6 +56,7 @@ def test_an_archived_object_is_explained(client, fake_s3):
 
 
 def test_a_folder_does_not_vanish_while_listing_is_down(client, fake_s3):
+    client.configure(retries=0)
     fake_s3.answer = lambda request: refusal(503, "SlowDown") if "list-type" in request.query else None
     with pytest.raises(warmfs.UnavailableError):
         client.exists("s3://b/d")
@@ -221,3 +222,48 @@ def test_redirects_do_not_go_on_for_ever(client, fake_s3):
     with pytest.raises(warmfs.Error, match="PermanentRedirect"):
         client.read("s3://b/f")
     assert len(fake_s3.seen) == 2
+
+
+def test_buckets_are_listed_on_a_store_that_does_not_page_them(client, fake_s3):
+    page = b"<ListAllMyBucketsResult><Buckets><Bucket><Name>b</Name></Bucket></Buckets></ListAllMyBucketsResult>"
+    fake_s3.answer = lambda request: refusal(501, "NotImplemented") if request.query else (200, {}, page)
+    assert client.listdir("s3://") == ["b"]
+
+
+@pytest.mark.parametrize("reply", [refusal(400, "InvalidRequest"), (400, {}, b""), refusal(405, "MethodNotAllowed")])
+def test_a_refused_bulk_delete_is_done_singly(client, fake_s3, reply):
+    fake_s3.objects = {"d/a": b"1", "d/b": b"2", "e": b"3"}
+    fake_s3.answer = lambda request: request.call == "DeleteMany" and reply
+    client.rmtree("s3://b/d")
+    assert fake_s3.objects == {"e": b"3"}
+
+
+def test_a_bare_400_to_a_head_leads_to_the_buckets_region(client, fake_s3):
+    def answer(request):
+        if "/eu-west-2/" not in request.headers["Authorization"]:
+            return 400, {"x-amz-bucket-region": "eu-west-2"} if request.path == "/b" else {}, b""
+        return None
+
+    fake_s3.answer = answer
+    client.copy("s3://b/f", "s3://b/g")
+    assert fake_s3.objects["g"] == DATA
+
+
+@pytest.mark.parametrize("copies_parts", [True, False])
+def test_a_large_copy_goes_in_parts_that_are_soon_answered(client, fake_s3, copies_parts):
+    def answer(request):
+        if request.call == "Head":
+            return 200, {"Content-Length": 4_950_000_000, "ETag": '"e"'}, b""
+        if request.call == "UploadPartCopy" and not copies_parts:
+            return refusal(501, "NotImplemented")
+        root = {"UploadPartCopy": "CopyPart", "Complete": "CompleteMultipartUpload", "Copy": "CopyObject"}
+        if name := root.get(request.call):
+            return 200, {}, f"<{name}Result><ETag>e</ETag></{name}Result>".encode()
+        return None
+
+    fake_s3.answer = answer
+    client.copy("s3://b/f", "s3://b/g")
+    ends = [len(fake_s3.calls(name)) for name in ("Complete", "Abort", "Copy")]
+    assert ends == ([1, 0, 0] if copies_parts else [0, 1, 1])
+    assert fake_s3.calls("UploadPartCopy")[0].headers["x-amz-copy-source-range"].startswith("bytes=")
+    assert len(fake_s3.calls("UploadPartCopy")) == 74 or not copies_parts

@@ -163,3 +163,18 @@ def test_buckets_are_neither_made_nor_removed(client, s3_bucket):
     with pytest.raises(warmfs.UnsupportedError, match="bucket"):
         client.mkdir("s3://no-such-bucket")
     assert s3_bucket.keys() == []
+
+
+@pytest.mark.parametrize("algorithm", ["crc32", "SHA1", "SHA256"])
+@pytest.mark.parametrize("size", [3, 5 * 2**20 + 1])
+def test_the_store_checks_and_keeps_a_checksum(make_client, minio_bucket, algorithm, size):
+    options = {"upload_headers": {"x-amz-checksum-algorithm": algorithm}, "part_size": "5MiB"}
+    make_client(minio_bucket.scopes).write(minio_bucket.uri("f"), bytes(size), **options)
+    head = minio_bucket.server.api.head_object(Bucket=minio_bucket.name, Key="f", ChecksumMode="ENABLED")
+    assert (head["ContentLength"], f"Checksum{algorithm.upper()}" in head) == (size, True)
+
+
+def test_a_copy_onto_itself_applies_its_headers(make_client, moto_bucket):
+    uri = moto_bucket.put("f", b"data")
+    make_client(moto_bucket.scopes).copy(uri, uri, upload_headers={"x-amz-storage-class": "STANDARD_IA"})
+    assert (moto_bucket.get("f"), moto_bucket.head("f")["StorageClass"]) == (b"data", "STANDARD_IA")

@@ -122,3 +122,17 @@ def test_a_buckets_region_is_found_once_for_all_per_file_options(make_client, fa
         with client.open("s3://b/f", "wb", content_type=f"text/x-{number}") as file:
             file.write(b"data")
     assert len(fake_s3.seen) == 4
+
+
+@pytest.mark.parametrize("status", [410, 429, 500])
+def test_a_passing_fault_of_azures_token_endpoint_is_retried(make_client, make_faulty, ca_bundle, monkeypatch, status):
+    identity, store = make_faulty(), make_faulty(tls=True)
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential")
+    monkeypatch.setenv("IDENTITY_ENDPOINT", identity.url("token"))
+    monkeypatch.setenv("IDENTITY_HEADER", "dummy")
+    identity.script(Fault(status=status, body=b"{}"))
+    identity.always(Fault(status=200, body=b'{"access_token": "t", "expires_on": %d}' % (time.time() + 3600)))
+    store.put("box/f", b"data")
+    client = make_client({"az": {"endpoint_url": store.origin, "ca_bundle": ca_bundle, "account_name": "one"}})
+    assert client.read("az://box/f") == b"data"
+    assert (len(identity.requests), store.requests[0].headers["authorization"]) == (2, "Bearer t")

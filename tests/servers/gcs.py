@@ -183,6 +183,10 @@ class StrictGcs:
         return answer({"kind": "storage#objects", **{name: value for name, value in members.items() if value}})
 
     def _make(self, resource, query, data):
+        if key := query.get("kmsKeyName"):
+            if "cryptoKeyVersions" in key:
+                return refusal(400, "Bad Cloud KMS crypto key")
+            resource = {**resource, "kmsKeyName": f"{key}/cryptoKeyVersions/1"}
         return (
             answer(self.put(resource["name"], data, **resource))
             if self._holds(resource["name"], query)
