@@ -181,9 +181,11 @@ class Client:
             return open_writer(self._runtime, file, parsed)
         return decoded(self._open_reader(file.to_read(), locate.options_for(file.scheme, per_file_options)), parsed)
 
-    def _open_reader(self, file: ResolvedUri, options: Mapping[str, Any]) -> BinaryReader:
-        unpickle = functools.partial(_unpickle_reader, self, file.address, file.remote.uri, options)
-        return BinaryReader(version_pin.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
+    def _open_reader(
+        self, file: ResolvedUri, options: Mapping[str, Any], kind: type[BinaryReader] = BinaryReader
+    ) -> BinaryReader:
+        unpickle = functools.partial(_unpickle_reader, self, file.address, file.remote.uri, options, kind=kind)
+        return kind(version_pin.VersionPin(self._runtime, lambda: file), file.remote.uri, unpickle)
 
     def read(self, uri: UriLike, offset: int = 0, size: int | None = None) -> bytes:
         """`size` bytes of one version from `offset`, or with None all the rest; fewer only at the end of the file.
@@ -434,8 +436,14 @@ def _unpickle_client(identity: bytes, registry: Registry, explicit: Explicit, re
 
 
 def _unpickle_reader(
-    client: Client, uri: str, name: str, options: Mapping[str, Any], info: FileInfo, position: int
+    client: Client,
+    uri: str,
+    name: str,
+    options: Mapping[str, Any],
+    info: FileInfo,
+    position: int,
+    kind: type[BinaryReader] = BinaryReader,
 ) -> BinaryReader:
     runtime = client._runtime
     version = version_pin.VersionPin(runtime, lambda: runtime.locate(uri, options, per_file_only=False).to_read(), info)
-    return BinaryReader(version, name, functools.partial(_unpickle_reader, client, uri, name, options), position)
+    return kind(version, name, functools.partial(_unpickle_reader, client, uri, name, options, kind=kind), position)

@@ -5,25 +5,37 @@ They reach the runtime, the caches and the file objects only through this module
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 from warmfs._client import Client
-from warmfs._files import compression
-from warmfs._files.writer import BinaryWriter
+from warmfs._files import compression, version_pin
+from warmfs._files.decoding import decoded
+from warmfs._files.for_fsspec import FsspecReader as FsspecReader
+from warmfs._files.for_fsspec import FsspecWriter as FsspecWriter
+from warmfs._files.modes import parse_mode
+from warmfs._files.writer import open_writer
 from warmfs._locator import Overrides
-from warmfs._ops import copying, globbing, listing, paths, reading, removing, tree
+from warmfs._ops import copying, describing, globbing, listing, paths, reading, removing, tree
 from warmfs._ops.sync.running import Sync
 from warmfs._ops.walking import Step, Walker
 from warmfs._runtime import Config
 from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import NO_TIER
 from warmfs.core.errors import UnsupportedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.core.uri import is_below
+from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
+from warmfs.fs_plugins._objectstore.objects import Head
+from warmfs.registry.options import Options
+from warmfs.registry.options.core import FOR_ONE_FILE
+from warmfs.registry.options.values import FrozenMapping
 from warmfs.registry.plugin import FileSystem
 from warmfs.registry.schemes import Registry
+from warmfs.registry.settings.checking import table_for
 
+T = TypeVar("T")
 Progress = Callable[[int], None]  # is told of each piece's size, for bytes that pass through this process
 
 
@@ -62,6 +74,28 @@ class ClientInternals:
     def overrides_for(self, scheme: str) -> Mapping[str, Any]:
         return self._locate.options_for(scheme, {})
 
+    def with_options(self, scheme: str, options: Mapping[str, Any]) -> "ClientInternals":
+        """With further options for a scheme. Headers add up, so that one file's ACL does not drop the encryption."""
+        if not options:
+            return self
+        shared = self.overrides_for(scheme)
+        merged = {**shared, **options}
+        if all(isinstance(each.get("upload_headers"), Mapping) for each in (shared, options)):
+            merged["upload_headers"] = FrozenMapping({**shared["upload_headers"], **options["upload_headers"]})
+        return ClientInternals(self.client, ChainMap({scheme: merged}, cast(Any, self._locate.overrides)))
+
+    def option_names(self, scheme: str, *, for_a_scope: bool = False) -> Collection[str]:
+        table = table_for(self.registry, scheme)
+        unfit = [
+            name
+            for name, (owner, _) in table.items()
+            if owner == "client" or (owner == "core" and name in FOR_ONE_FILE)
+        ]
+        return table.keys() - unfit if for_a_scope else table.keys()
+
+    def plugin_options(self, uri: str) -> Options:
+        return self._locate(uri).remote.handle.options
+
     def follow(self, leader: Client, options: Mapping[str, Any]) -> None:
         """Takes on the present plugins and settings of `leader`, with `options` on top. Cheap if nothing changed."""
         if (config := leader._runtime.config) is not self._followed:
@@ -84,6 +118,39 @@ class ClientInternals:
     def lies_in(self, inner: str, outer: str) -> bool:
         return paths.lies_in(self._locate(inner), self._locate(outer))
 
+    # Stores that have buckets
+
+    def has_buckets(self, uri: str) -> bool:
+        return issubclass(self._locate(uri).remote.handle.kind, BucketStore)
+
+    def bucket_and_key(self, uri: str) -> tuple[str, str]:
+        location = self._on_bucket(uri, "stat", lambda store, path: store.locate(path))
+        return location.bucket, location.key
+
+    def head(self, uri: str) -> tuple[Head, Attributes]:
+        """All that the store says now of a file, or of the version that the options name."""
+        version_id = self._locate(uri).options.version_id
+        return self._on_bucket(uri, "stat", lambda store, path: _with_attributes(store, store.head(path, version_id)))
+
+    def head_behind(self, uri: str, info: FileInfo) -> tuple[Head, Attributes] | None:
+        """The same, if `info` has just come from such an answer. It makes no request."""
+        remote = self._locate(uri).remote
+        store = remote.handle.plugin
+        head = store.head_behind(remote.path, info) if isinstance(store, BucketStore) else None
+        return _with_attributes(cast(BucketStore, store), head) if head else None
+
+    def put_marker(self, uri: str) -> FileInfo | None:
+        return self._on_bucket(uri, "write", lambda store, path: store.put_marker(path))
+
+    def remove_marker(self, uri: str) -> None:
+        self._on_bucket(uri, "remove", lambda store, path: store.delete(path))
+
+    def _on_bucket(self, uri: str, op: str, action: Callable[[BucketStore, str], T]) -> T:
+        remote = self._locate(uri).remote
+        if not issubclass(remote.handle.kind, BucketStore):
+            raise UnsupportedError(f"{remote.uri}: its store has no buckets", filename=remote.uri)
+        return remote.call(op, lambda plugin: action(cast(BucketStore, plugin), remote.path))
+
     # Listing, under the rules of `tree`
 
     def scan(self, uri: str, max_depth: int | None = None) -> Iterator[tree.Entry]:
@@ -100,15 +167,40 @@ class ClientInternals:
         """Tells readahead the order in which listed files are handed to the program."""
         listing.expect(self._locate, uris, continues=continues)
 
-    # Reading and copying
+    # Reading and copying. A read is of the old version that the options name, if they name one.
+
+    def stat(self, uri: str) -> FileInfo:
+        return version_pin.stat(self._runtime, self._locate(uri).to_read())
+
+    def attributes(self, uri: str) -> Attributes:
+        file = self._locate(uri)
+        return self.head(uri)[1] if file.options.version_id else describing.attributes(file)
+
+    def open_for_fsspec(
+        self,
+        uri: str,
+        mode: str,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        compression: str | None = None,
+    ) -> tuple[Any, Any]:
+        """As `Client.open`. It gives the file, and the FsspecReader or FsspecWriter that it is or lies on."""
+        file = self._locate(uri)
+        parsed = parse_mode(mode, encoding, errors, newline, compression, file.remote.uri)
+        if parsed.action != "r":
+            writer = open_writer(self._runtime, file, parsed, FsspecWriter)
+            return writer, getattr(writer, "buffer", writer)
+        reader = self.client._open_reader(file.to_read(), self.overrides_for(file.scheme), FsspecReader)
+        return decoded(reader, parsed), reader
 
     def read_slice(self, uri: str, start: int, end: int | None) -> bytes:
         """As `data[start:end]`."""
-        return reading.of_slice(start, end).run(self._runtime, self._locate(uri))
+        return reading.of_slice(start, end).run(self._runtime, self._locate(uri).to_read())
 
     def read_slices(self, uri: str, slices: list[tuple[int, int | None]]) -> list[bytes]:
         """All of one version, as `Client.read_ranges` reads them."""
-        return reading.of_slices(slices).run(self._runtime, self._locate(uri))
+        return reading.of_slices(slices).run(self._runtime, self._locate(uri).to_read())
 
     def copy(self, source: str, target: str, progress: Progress) -> None:
         copying.copy(self._runtime, self._locate(source), self._locate(target), progress)
@@ -125,7 +217,8 @@ class ClientInternals:
 
     def download(self, source: str, local_path: str, progress: Progress) -> None:
         """As `copy`, but the overrides, which are meant for the store, do not apply to the local file."""
-        copying.copy(self._runtime, self._locate(source), self._runtime.locate(os.path.abspath(local_path)), progress)
+        target = self._runtime.locate(os.path.abspath(local_path))
+        copying.copy(self._runtime, self._locate(source).to_read(), target, progress)
 
     # The caches
 
@@ -147,6 +240,10 @@ class ClientInternals:
         return DiskUsage(files, size)
 
 
+def _with_attributes(store: BucketStore, head: Head) -> tuple[Head, Attributes]:
+    return head, store.attributes_of(head)
+
+
 def serves_compression(name: str) -> bool:
     """Whether `Client.open` takes it, with what is installed."""
     with contextlib.suppress(KeyError, UnsupportedError):
@@ -156,9 +253,3 @@ def serves_compression(name: str) -> bool:
 
 def has_wildcards(text: str) -> bool:
     return globbing.WILDCARD.search(text) is not None
-
-
-def commit_if_dropped(file: object) -> None:
-    """Makes a file that is open for writing appear even if it is never closed. Does nothing to a reader."""
-    if isinstance(writer := getattr(file, "buffer", file), BinaryWriter):
-        writer.commit_if_dropped = True

@@ -26,6 +26,9 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
     "BOTO_CONFIG": os.devnull,
+    "DO_NOT_TRACK": "1",  # or gcsfs asks the metadata server where it runs
+    "GCE_METADATA_HOST": "127.0.0.1:1",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # it would call Google by gRPC, whatever the endpoint
     "NETRC": os.devnull,
     "NO_GCE_CHECK": "true",
     "STORAGE_EMULATOR_HOST": "127.0.0.1:1",

@@ -42,7 +42,9 @@ def check_bytes(data: "ReadableBuffer") -> None:
         raise InvalidArgumentError(message) from None
 
 
-def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "BinaryWriter | TextWriter":
+def open_writer(
+    runtime: Runtime, file: ResolvedUri, mode: Mode, kind: "type[BinaryWriter] | None" = None
+) -> "BinaryWriter | TextWriter":
     remote, position, version = file.remote, 0, _checked_condition(file, mode)
     compressor = compression.compressor(mode.compression) if mode.compression else None
     if mode.action != "w":
@@ -57,7 +59,7 @@ def open_writer(runtime: Runtime, file: ResolvedUri, mode: Mode) -> "BinaryWrite
         upload = remote.call("write", lambda instance: instance.create_if(remote.path, version))
     else:
         upload = remote.call("write", lambda instance: instance.create(remote.path, exclusive=mode.action == "x"))
-    writer = BinaryWriter(runtime, file, upload, f"{mode.action}b", compressor, position)
+    writer = (kind or BinaryWriter)(runtime, file, upload, f"{mode.action}b", compressor, position)
     if version and mode.action == "a":
         _require_version(runtime, file, writer, version)
     return TextWriter(writer, mode) if mode.encoding else writer

@@ -1,13 +1,7 @@
-"""Runs the adapter's calls on many files in parallel.
+"""Runs the adapter's calls on many files in parallel, and sorts out their results."""
 
-fsspec's `get`, `put`, `copy` and `pipe` work out which file goes where, and call a one-file method for each in turn.
-Inside `batch`, those methods only queue their work, and it all runs in parallel when the block ends.
-"""
-
-import contextlib
 import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, SupportsIndex
 
 from warmfs._ops.parallel import map_in_parallel
@@ -16,40 +10,6 @@ from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.process import signals
 
 _CALLS_AT_ONCE = 32
-_TRANSFERS_AT_ONCE = 16
-
-
-class _Batch(threading.local):
-    calls: list[Callable[[], object]] | None = None  # None outside a batch
-    moved_folders: list[str] | None = None  # in a move, the source folders to remove once they are empty
-
-
-current_batch = _Batch()
-
-
-@contextlib.contextmanager
-def batch(*, moved_folders: list[str] | None = None, ignore: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-    def run(call: Callable[[], object]) -> None:
-        with contextlib.suppress(*ignore):
-            call()
-
-    calls: list[Callable[[], object]] = []
-    current_batch.calls, current_batch.moved_folders = calls, moved_folders
-    try:
-        yield
-    finally:
-        current_batch.calls, current_batch.moved_folders = None, None
-    if len(calls) == 1:
-        run(calls[0])
-    else:
-        map_in_parallel(run, calls, _TRANSFERS_AT_ONCE)
-
-
-def run_or_queue(call: Callable[[], object]) -> None:
-    if current_batch.calls is None:
-        call()
-    else:
-        current_batch.calls.append(call)
 
 
 def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -68,7 +28,7 @@ def outcomes(action: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
 
 def _checked_ranges(paths: list[str], starts: Any, ends: Any) -> list[tuple[str, Any, Any]]:
-    starts, ends = (each if isinstance(each, list | tuple) else [each] * len(paths) for each in (starts, ends))
+    starts, ends = (each if isinstance(each, Sized) else [each] * len(paths) for each in (starts, ends))
     if not isinstance(paths, list | tuple) or not len(paths) == len(starts) == len(ends):
         raise InvalidArgumentError("paths must be a list, with as many starts and ends")
     return list(zip(paths, starts, ends, strict=True))

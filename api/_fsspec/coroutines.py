@@ -13,10 +13,12 @@ from warmfs._aio.client import AsyncInternals
 from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
-from warmfs._fsspec.listing import Info, ListingFileSystem
-from warmfs._storage_options import refuse_versions
-from warmfs.core.errors import InvalidArgumentError
+from warmfs._fsspec.transfers import TransferFileSystem
+from warmfs._ops.tree import MISSING
+from warmfs._storage_options import TUNING
+from warmfs.core.errors import InvalidArgumentError, IsDirectoryError
 
+_FORGETTING = ("invalidate_cache", "refresh")
 _READS_AT_ONCE = 256
 _MOST_RANGES_ON_A_LOOP = 1024  # to group; more would hold it for over a millisecond
 
@@ -41,13 +43,13 @@ class _EitherMode:
 
 
 def _on_a_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-    async def call(self: ListingFileSystem, *args: Any, batch_size: object = None, **kwargs: Any) -> Any:
+    async def call(self: TransferFileSystem, *args: Any, batch_size: object = None, **kwargs: Any) -> Any:
         return await in_thread(functools.partial(getattr(self, name), *args, **kwargs), _host_uri(self, *args))
 
     return call
 
 
-def _host_uri(filesystem: ListingFileSystem, path: object = None, *_: object) -> str | None:
+def _host_uri(filesystem: TransferFileSystem, path: object = None, *_: object) -> str | None:
     """A URI on the host that a call is for, by which threads are shared."""
     if isinstance(path, list | tuple | dict):
         path = next(iter(path), None)
@@ -56,7 +58,7 @@ def _host_uri(filesystem: ListingFileSystem, path: object = None, *_: object) ->
     return None
 
 
-class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[misc]
+class CoroutineFileSystem(TransferFileSystem, AsyncFileSystem):  # type: ignore[misc]
     """The plain methods stay on the caller's thread: fsspec's shared loop hangs after a fork and under h5py."""
 
     mirror_sync_methods = False
@@ -72,11 +74,21 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
     def _aio(self) -> AsyncInternals:
         return AsyncInternals(self._client)
 
-    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
-        refuse_versions(kwargs)
-        return await self._aio.read_slice(self._uri(path), start or 0, end)
+    def _needs_a_thread(self, arguments: dict[str, Any]) -> bool:
+        """Options and versions of one call are left to the plain methods."""
+        return self.version_aware or any(name not in TUNING or name in _FORGETTING for name in arguments)
 
-    async def _cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> Any:
+        if self._needs_a_thread(kwargs):
+            return await _on_a_thread("cat_file")(self, path, start, end, **kwargs)
+        try:
+            return await self._aio.read_slice(self._uri(path), start or 0, end)
+        except IsDirectoryError as error:
+            raise self._for_a_folder(error) from None
+
+    async def _cat(
+        self, path: Any, recursive: bool = False, on_error: str = "raise", batch_size: object = None, **kwargs: Any
+    ) -> Any:
         paths = await self._expand_path(path, recursive=recursive)
         if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
             return await self._cat_file(paths[0], **kwargs)
@@ -91,8 +103,9 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         batch_size: object = None,
         on_error: str = "return",
         **kwargs: Any,
-    ) -> list[Any]:
-        refuse_versions(kwargs)
+    ) -> Any:
+        if self._needs_a_thread(kwargs):
+            return await _on_a_thread("cat_ranges")(self, paths, starts, ends, on_error=on_error, **kwargs)
         is_long = isinstance(paths, list | tuple) and len(paths) > _MOST_RANGES_ON_A_LOOP
         group = functools.partial(RangeGroups, paths, starts, ends)
         ranges = await in_thread(group) if is_long else group()
@@ -100,20 +113,28 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
         results = await in_thread(lambda: ranges.in_order(found)) if is_long else ranges.in_order(found)
         return results if on_error == "return" else raise_first(results)
 
-    async def _info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:
-        refuse_versions(kwargs)
-        if refresh:
-            await in_thread(lambda: self.invalidate_cache(path))
-        return self._describe(self._strip_protocol(path), await self._aio.client.stat(self._uri(path)))
+    async def _info(self, path: str, refresh: bool = False, **kwargs: Any) -> Any:
+        if refresh or self._needs_a_thread(kwargs):
+            return await _on_a_thread("info")(self, path, refresh, **kwargs)
+        info = await self._aio.client.stat(self._uri(path))
+        return self._describe(self._strip_protocol(path), info, self._scheme_of(path), self._resolve(path))
 
-    async def _exists(self, path: str, **kwargs: Any) -> bool:
+    async def _exists(self, path: str, **kwargs: Any) -> Any:
+        if self._needs_a_thread(kwargs):
+            return await _on_a_thread("exists")(self, path, **kwargs)
         return await self._aio.client.exists(self._uri(path))
 
-    async def _isfile(self, path: str) -> bool:
+    async def _isfile(self, path: str) -> Any:
+        if self.version_aware:
+            return await _on_a_thread("isfile")(self, path)
         return await self._aio.client.isfile(self._uri(path))
 
-    async def _isdir(self, path: str) -> bool:
-        return await self._aio.client.isdir(self._uri(path))
+    async def _isdir(self, path: str) -> Any:
+        try:
+            info = await self._aio.client.stat(self._uri(path))
+        except MISSING:
+            return False
+        return info.is_dir or (info.size == 0 and await _on_a_thread("isdir")(self, path))
 
     def _walk(self, path: str, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
         return iterate_in_thread(functools.partial(self.walk, path, *args, **kwargs), _host_uri(self, path))
@@ -125,10 +146,15 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
             return await self._aio.open_writer(
                 functools.partial(self.open, path, mode, **kwargs), _host_uri(self, path)
             )
-        uri = self._uri(path)
-        file = await self._aio.client.open(uri, mode, **self._file_options(uri, kwargs))
+        call = (
+            await in_thread(lambda: self._resolve(path, kwargs))
+            if self._needs_a_thread(kwargs)
+            else self._resolve(path)
+        )
+        file = await AsyncInternals(call.internals.client).client.open(call.uri, mode)
         return _StreamedFile(self, self._strip_protocol(path), file, await file.seek(0, 2))
 
+    _checksum = _on_a_thread("checksum")
     _copy = _on_a_thread("copy")
     _cp_file = _on_a_thread("cp_file")
     _du = _on_a_thread("du")
@@ -136,11 +162,14 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
     _find = _on_a_thread("find")
     _get = _on_a_thread("get")
     _get_file = _on_a_thread("get_file")
+    _getxattr = _on_a_thread("getxattr")
     _glob = _on_a_thread("glob")
     _ls = _on_a_thread("ls")
     _makedirs = _on_a_thread("makedirs")
+    _metadata = _on_a_thread("metadata")
     _mkdir = _on_a_thread("mkdir")
-    _mv_file = _on_a_thread("mv")
+    _mv = _on_a_thread("mv")
+    _mv_file = _on_a_thread("mv_file")
     _pipe = _on_a_thread("pipe")
     _pipe_file = _on_a_thread("pipe_file")
     _put = _on_a_thread("put")
@@ -148,6 +177,8 @@ class CoroutineFileSystem(ListingFileSystem, AsyncFileSystem):  # type: ignore[m
     _rm = _on_a_thread("rm")
     _rm_file = _on_a_thread("rm_file")
     _rmdir = _on_a_thread("rmdir")
+    _touch = _on_a_thread("touch")
+    _url = _on_a_thread("url")
 
 
 class _StreamedFile(AbstractAsyncStreamedFile):  # type: ignore[misc]

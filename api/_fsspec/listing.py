@@ -1,77 +1,60 @@
-"""The fsspec adapter's stats and listings. Unlike the inherited ones, none of these swallows an error."""
+"""The fsspec adapter's listings. Unlike the inherited ones, none of these swallows an error."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from fsspec.utils import stringify_path
 
-from warmfs._fsspec.base import BaseFileSystem
+from warmfs._fsspec.base import Call
+from warmfs._fsspec.describing import DescribingFileSystem
+from warmfs._fsspec.displaced import passes_on
 from warmfs._internals import has_wildcards
 from warmfs._locator import join
 from warmfs._ops.tree import FOLDER, MISSING, Entry
 from warmfs._ops.walking import Step, Walker
-from warmfs._storage_options import refuse_versions
-from warmfs.core.errors import Error, InvalidArgumentError, UnsupportedError
+from warmfs._storage_options.translation import CannotHonourError, cannot_honour
+from warmfs.core.errors import Error, InvalidArgumentError
 from warmfs.core.file_info import FileInfo
 
-Info = dict[str, Any]
 
-
-class ListingFileSystem(BaseFileSystem):
-    def _describe(self, name: str, info: FileInfo) -> Info:
-        if info.is_dir:
-            return {"name": name, "size": 0, "type": "directory"}
-        details: Info = {"name": name, "size": info.size, "type": "file", "version": info.version, "mtime": info.mtime}
-        if self.scheme and info.version is not None:
-            details["ETag"] = f'"{info.version}"'
-        if self.scheme and info.mtime is not None:
-            details["LastModified"] = datetime.fromtimestamp(info.mtime, UTC)
-        return details
-
-    def info(self, path: str, refresh: bool = False, **kwargs: Any) -> Info:
-        refuse_versions(kwargs)
-        if refresh:
-            self.invalidate_cache(path)
-        return self._describe(self._strip_protocol(path), self._client.stat(self._uri(path)))
-
-    def exists(self, path: str, **kwargs: Any) -> bool:
-        return self._client.exists(self._uri(path))
-
-    def isfile(self, path: str) -> bool:
-        return self._client.isfile(self._uri(path))
-
-    def isdir(self, path: str) -> bool:
-        return self._client.isdir(self._uri(path))
-
-    def modified(self, path: str) -> datetime:
-        if (mtime := self._client.stat(self._uri(path)).mtime) is None:
-            uri = self._location(path).shown
-            raise UnsupportedError(f"{uri}: the store gives no time for it", filename=uri)
-        return datetime.fromtimestamp(mtime, UTC)
-
-    def invalidate_cache(self, path: str | None = None) -> None:
-        """Forgets stat results only. Blocks carry their version, and libraries call this freely."""
-        self._internals.forget_stats(self._location(path).path if path and self._strip_protocol(path) else "")
-
-    def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
+class ListingFileSystem(DescribingFileSystem):
+    @passes_on(changes=False)
+    def ls(
+        self, path: str, detail: bool | None = None, refresh: bool = False, *, prefix: str = "", **kwargs: Any
+    ) -> Any:
+        """A key that is both a file and a folder is listed as each."""
         path = self._strip_protocol(path)
+        if not path and self.scheme == "gs" and self._displaced.is_installed:  # buckets are listed by project
+            return self._pass_on("ls", [path], {"detail": bool(detail), **kwargs}, changes=False)
+        call = self._resolve_to_list(path, kwargs)
         try:
-            entries = self._internals.scan(self._uri(path), 1)
+            entries = call.internals.scan(call.uri, 1)
         except MISSING as error:
-            file = self._file_in_place_of_folder(path, error)
-            found = {path: file} if file else {}
+            file = self._file_in_place_of_folder(path, call, error)
+            found = {(path, False): file} if file else {}
         else:
-            found = _by_path(path, entries)
-        listing = list(self._sorted(found, True).values())
+            named = (each for each in entries if each.name and each.name.startswith(prefix))
+            found = {(_child(path, name), info.is_dir): info for _, name, info in named}
+        keys = sorted(found)
+        self._internals.expect(self._uri(name) for name, is_dir in keys if not is_dir)
         # fsspec's default is the details; that of s3fs, gcsfs and adlfs is the names.
-        return listing if (not self.scheme if detail is None else detail) else [each["name"] for each in listing]
+        if not (not self.scheme if detail is None else detail):
+            return [name for name, _ in keys]
+        scheme = self._scheme_of(path)
+        return [self._describe(key[0], found[key], scheme) for key in keys]
 
-    def _file_in_place_of_folder(self, path: str, error: OSError) -> FileInfo | None:
+    def _resolve_to_list(self, path: str, arguments: dict[str, Any]) -> Call:
+        call = self._resolve(path, arguments)
+        if "version_id" in call.options:
+            raise cannot_honour(["a version in a listing"])
+        return call
+
+    def _file_in_place_of_folder(self, path: str, call: Call, error: OSError) -> FileInfo | None:
         """The info if `path` is a file, which fsspec lists as itself; None if `mkdir` just made it; else `error`."""
         if isinstance(error, NotADirectoryError):
-            return self._client.stat(self._uri(path))
+            return call.internals.stat(call.uri)
         if path in self._made_folders.copy():
             return None
         raise error
@@ -80,14 +63,19 @@ class ListingFileSystem(BaseFileSystem):
         self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = None, **kwargs: Any
     ) -> Iterator[tuple[str, Any, Any]]:
         _check_depth(maxdepth)
-        path, detail = self._strip_protocol(path), kwargs.get("detail", False)
+        path, detail = self._strip_protocol(path), kwargs.pop("detail", False)
+        try:
+            call = self._resolve_to_list(path, kwargs)
+        except CannotHonourError:  # the inherited one lists each folder with `ls`, which passes it on
+            yield from super().walk(path, maxdepth, topdown, on_error or "raise", detail=detail, **kwargs)
+            return
         handler = on_error if callable(on_error) else None
         # Callers prune at any depth, and a flat listing would fetch what they leave out.
         walker = Walker(
             top_down=topdown, max_depth=maxdepth, details=True, follow_links=True, lookahead=0, on_error=handler
         )
         try:
-            steps = self._begin_walk(path, walker)
+            steps = self._begin_walk(path, call, walker)
         except Error as error:
             if handler:
                 handler(error)
@@ -101,30 +89,34 @@ class ListingFileSystem(BaseFileSystem):
             yield parent.removesuffix("/"), folders, files
             step.to_enter[:] = folders
 
-    def _begin_walk(self, path: str, walker: Walker) -> Iterable[Step]:
-        uri = self._uri(path)
+    def _begin_walk(self, path: str, call: Call, walker: Walker) -> Iterable[Step]:
         try:
-            return self._internals.walk(uri, walker)
+            return call.internals.walk(call.uri, walker)
         except MISSING as error:
-            file = self._file_in_place_of_folder(path, error)
-            return [Step(address=uri, path="", files={"": file} if file else {}, folders={}, to_enter=[])]
+            file = self._file_in_place_of_folder(path, call, error)
+            return [Step(address=call.uri, path="", files={"": file} if file else {}, folders={}, to_enter=[])]
 
     def _by_name(self, parent: str, children: dict[str, FileInfo], detail: bool) -> Any:
         names = sorted(children)
         if not detail:
             return names
-        return {name: self._describe(_child(parent, name) if name else parent, children[name]) for name in names}
+        scheme = self._scheme_of(parent)
+        return {
+            name: self._describe(_child(parent, name) if name else parent, children[name], scheme) for name in names
+        }
 
+    @passes_on(changes=False)
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool | None = False, detail: bool = False, **kwargs: Any
     ) -> Any:
         _check_depth(maxdepth)
-        path, prefix = self._strip_protocol(path), kwargs.get("prefix") or ""
+        path, prefix = self._strip_protocol(path), kwargs.pop("prefix", None) or ""
+        call = self._resolve_to_list(path, kwargs)
         try:
-            entries = self._internals.scan(self._uri(path), maxdepth)
+            entries = call.internals.scan(call.uri, maxdepth)
         except MISSING:
             with contextlib.suppress(*MISSING):
-                return self._sorted({path: self._client.stat(self._uri(path))}, detail)
+                return self._sorted({path: call.internals.stat(call.uri)}, detail)
             return self._sorted({}, detail)
         found = _by_path(path, (each for each in _with_prefix(entries, prefix) if withdirs or not each.info.is_dir))
         return self._sorted(found | {path: FOLDER} if withdirs and path else found, detail)
@@ -133,12 +125,25 @@ class ListingFileSystem(BaseFileSystem):
         self, path: str, total: bool = True, maxdepth: int | None = None, withdirs: bool = False, **kwargs: Any
     ) -> Any:
         """The inherited one asks for each file's size, which the listing has already given."""
-        sizes = {name: info["size"] for name, info in self.find(path, maxdepth, withdirs, detail=True).items()}
+        found = self.find(path, maxdepth, withdirs, detail=True, **kwargs)
+        sizes = {name: self.size(name) or 0 if info["size"] is None else info["size"] for name, info in found.items()}
         return sum(sizes.values()) if total else sizes
+
+    def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        paths: list[Any] = [path] if isinstance(path, str | os.PathLike) else list(path)
+        literal = {self._strip_protocol(each) for each in paths if self._is_literal(each)}
+        others = [each for each in paths if self._strip_protocol(each) not in literal] if literal else paths
+        return sorted(
+            {*literal, *(super().expand_path(others, recursive, maxdepth, **kwargs) if others or not literal else ())}
+        )
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         pattern = stringify_path(path)
-        if "**" in pattern or maxdepth is not None or not has_wildcards(pattern):
+        if self._is_literal(pattern):
+            info = self._stat_if_there(pattern)
+            return self._sorted({self._strip_protocol(pattern): info} if info else {}, kwargs.get("detail", False))
+        has_arguments = bool(kwargs.keys() - {"detail", "withdirs"})
+        if "**" in pattern or maxdepth is not None or has_arguments or not has_wildcards(pattern):
             matched = super().glob(pattern, maxdepth, **{**kwargs, "detail": True})
             self._internals.expect(self._uri(name) for name, info in matched.items() if info["type"] == "file")
             return matched if kwargs.get("detail") else list(matched)
@@ -153,8 +158,9 @@ class ListingFileSystem(BaseFileSystem):
 
     def _sorted(self, found: dict[str, FileInfo], detail: bool) -> Any:
         names = sorted(found)
+        scheme = self._scheme_of(names[0]) if names else ""
         self._internals.expect(self._uri(name) for name in names if not found[name].is_dir)
-        return {name: self._describe(name, found[name]) for name in names} if detail else names
+        return {name: self._describe(name, found[name], scheme) for name in names} if detail else names
 
 
 def _child(folder: str, name: str) -> str:

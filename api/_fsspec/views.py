@@ -43,8 +43,9 @@ class View:
 
     def __init__(self, base: Client, storage_options: Mapping[str, Any]) -> None:
         self.base = base
-        if "if_version" in storage_options:
-            raise InvalidArgumentError("option 'if_version' (in storage_options) is for one file; give it to open")
+        for name in ("if_version", "version_id"):
+            if storage_options.get(name) is not None:
+                raise InvalidArgumentError(f"option {name!r} (in storage_options) is for one file; give it to open")
         # To fsspec, block_size tunes a file's buffer. A cache for each value would share nothing.
         names = [name for name in _CLIENT_ONLY if name in storage_options and name != "block_size"]
         self._client_options = {

@@ -86,9 +86,9 @@ def test_a_reader_has_a_size_and_no_local_path_and_reads_in_full(s3, fake_s3):
 
 
 @pytest.mark.parametrize("call", ["open", "cat_file", "info"])
-def test_an_old_version_is_refused_and_not_answered_with_the_newest(s3, fake_s3, call):
+def test_an_old_version_is_never_answered_with_the_newest(s3, fake_s3, call):
     fake_s3.objects["f"] = DATA
-    with pytest.raises(warmfs.InvalidArgumentError, match="version_id"):
+    with pytest.raises(warmfs.UnsupportedError, match="version_id"):
         getattr(s3, call)("b/f", version_id="1")
 
 
@@ -123,11 +123,6 @@ def test_an_exception_leaves_the_old_file(s3, fake_s3, mode, data, compression):
     assert s3.cat_file("b/f.gz") == b"old"
     write(None)
     assert (gzip.decompress if compression else bytes)(fake_s3.objects["f.gz"]) == b"new"
-
-
-def test_a_transaction_is_refused(s3):
-    with pytest.raises(warmfs.UnsupportedError, match="transaction"), s3.transaction:
-        s3.open("b/f", "wb")
 
 
 def test_a_recursive_get_writes_nothing_outside_its_target(s3, fake_s3, tmp_path):
