@@ -7,14 +7,22 @@ import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from warmfs.core.errors import DeclinedError, ThrottledError, UnavailableError, cause_of, kind_of, printable
+from warmfs.core.errors import (
+    DeclinedError,
+    FailedPreconditionError,
+    ThrottledError,
+    UnavailableError,
+    cause_of,
+    kind_of,
+    printable,
+)
 from warmfs.core.metrics import Recorder
 from warmfs.core.process import signals
 from warmfs.core.source import RetryLater
 from warmfs.core.sync import threads
 from warmfs.core.sync.executor import Executor
 from warmfs.core.sync.slots import Slots
-from warmfs.registry.throttling import Throttles
+from warmfs.registry.throttling import Delay, Throttles
 
 T = TypeVar("T")
 
@@ -35,6 +43,8 @@ class Label(NamedTuple):
     uri: str = ""
     host: Hashable = None
     is_guess: bool = False
+    is_clean_up: bool = False  # it cannot wait for a throttling host, since the process may be about to end
+    abandoned: threading.Event | None = None  # ends a wait between tries
 
 
 class _Current(threading.local):
@@ -104,9 +114,9 @@ def is_guess(context: Context) -> bool:
     return context._current.is_guess
 
 
-def labelled(context: Context, action: Callable[[], T]) -> Callable[[], T]:
+def labelled(context: Context, action: Callable[[], T], abandoned: threading.Event | None = None) -> Callable[[], T]:
     """`action`, for another thread to run under this thread's label."""
-    label = current_label(context)
+    label = current_label(context)._replace(abandoned=abandoned)
 
     def run() -> T:
         label_requests(context, label)
@@ -131,6 +141,7 @@ class Attempts:
         self._queued_at: float | None = self.now() if queued_at is None else queued_at
         self._failures = 0
         self._throttled = 0
+        self._held_back = self._held_back_at = 0.0  # the silence that others' refusals caused, and when it last grew
         self._silence = 0.0
 
     def run(self, call: Callable[[], T]) -> T:
@@ -152,7 +163,10 @@ class Attempts:
                 return context.connections.hold(self._label.host, context._timeout, functools.partial(self.once, call))
             except RetryLater as retry:
                 pause = retry.seconds
-            time.sleep(pause)
+            if self._label.abandoned is None:
+                time.sleep(pause)
+            elif self._label.abandoned.wait(pause):
+                raise FailedPreconditionError("the request was abandoned")
 
     def once(self, call: Callable[[], T]) -> T:
         """One counted try. RetryLater if it failed and another should follow."""
@@ -169,8 +183,8 @@ class Attempts:
         current = self._context._current
         outer, self.began = (current.timeout, current.is_guess), self.now()
         self._count_time_in_queue()
-        if delay := self._context._throttles.delay(self._label.host, self.began):
-            self._wait_for_host(*delay)
+        if (delay := self._context._throttles.delay(self._label.host, self.began)) and not self._label.is_clean_up:
+            self._wait_for_host(delay)
         if self._failures or self._throttled:
             self.recorder.add(("retries_total", self._context._scheme))
         try:
@@ -183,7 +197,7 @@ class Attempts:
             current.timeout, current.is_guess = outer
 
     def progressed(self) -> None:
-        self._failures, self._throttled, self._silence = 0, 0, 0.0
+        self._failures, self._throttled, self._silence, self._held_back = 0, 0, 0.0, 0.0
 
     def heard(self) -> None:
         """Notes that the store is not silent."""
@@ -194,7 +208,7 @@ class Attempts:
         """Records the outcome of one request."""
         if isinstance(error, _Outage):
             return
-        op, uri, host, _ = self._label
+        op, uri, host, *_ = self._label
         code = "OK" if error is None else kind_of(error).code
         if code != UnavailableError.code:
             self._context._failing.pop(host, None)
@@ -230,8 +244,7 @@ class Attempts:
     def _back_off(self, error: ThrottledError, silent_for: float) -> NoReturn:
         context, asked = self._context, error.retry_after or 0.0
         cause = cause_of(error) + (f", and asked for a wait of {asked:.0f} s" if asked else "")
-        # A longer wait than `timeout` is not remembered, so that one answer cannot shut a host off for a day.
-        context._throttles.refused(self._label.host, cause, self.began, self.now(), min(asked, context._timeout))
+        context._throttles.refused(self._label.host, cause, self.began, self.now(), asked, context._timeout)
         self._throttled += 1
         if not context._retries:
             raise UnavailableError(f"{cause} (gave up after 1 try; the option 'retries' sets this limit)") from error
@@ -241,11 +254,15 @@ class Attempts:
         self._count_throttled(silent_for + pause)
         self._retry_in(pause)
 
-    def _wait_for_host(self, seconds: float, cause: str) -> NoReturn:
+    def _wait_for_host(self, delay: Delay) -> NoReturn:
+        if delay.answered_at > self._held_back_at:  # a queue that moves is not silence
+            self._silence, self._held_back = self._silence - self._held_back, 0.0
+        seconds = max(delay.seconds, _SHORTEST_PAUSE)
         if self._silence + seconds > self._context._timeout:
-            raise _Outage(f"{cause} (gave up waiting; the option 'timeout' sets this limit)")
+            raise _Outage(f"{delay.cause} (gave up waiting; the option 'timeout' sets this limit)")
+        self._held_back, self._held_back_at = self._held_back + seconds, self.began
         self._count_throttled(seconds)
-        self._retry_in(max(seconds, _SHORTEST_PAUSE))
+        self._retry_in(seconds)
 
     def _random_pause(self, tries: int) -> float:
         context, longest = self._context, min(_FIRST_PAUSE * 2 ** min(tries - 1, 16), _LONGEST_PAUSE)

@@ -96,7 +96,7 @@ def cat(uris: tuple[str, ...]) -> None:
 def ls(uri: str, long: bool, recursive: bool) -> None:
     """List a folder, a file or the matches of a glob."""
     internals, rows = _configured_for(uri), {}
-    found, globbed = files.find(internals, uri)
+    found, globbed = files.find(internals, uri, or_index=uri.endswith("/"))
     for address, info in found:
         shown = internals.locate(address).shown
         if globbed or not info.is_dir:

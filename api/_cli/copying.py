@@ -13,7 +13,7 @@ from warmfs._client import Client
 from warmfs._internals import ClientInternals, Location, Progress
 from warmfs._locator import join
 from warmfs._ops.parallel import CancelToken, map_in_parallel
-from warmfs._ops.paths import links_behind, name_of, stays_below
+from warmfs._ops.paths import as_file_name, links_behind, name_of, stays_below
 from warmfs.core.errors import (
     AlreadyExistsError,
     Error,
@@ -64,7 +64,7 @@ class Transfer:
 
     def run(self, source_text: str, target_text: str) -> None:
         """Of a folder or a glob, it takes all that it can, and then raises if anything was left out."""
-        found, globbed = find(self._internals, source_text)
+        found, globbed = find(self._internals, source_text, or_index=self._recursive)
         pairs = self._targets(found, target_text, globbed)
         for source, target, info in pairs:
             if globbed and target.scheme == "file" and not self._internals.lies_in(target.address, target_text):
@@ -150,8 +150,9 @@ class Transfer:
         if internals.lies_in(target.address, source.address):
             raise InvalidArgumentError(f"{source.shown}: a folder cannot be copied into itself")
         for path, info in list_folder(internals, source.address):
-            old, new = (join(each.address, path.removesuffix("/")) for each in (source, target))
-            if not stays_below(path.removesuffix("/")):
+            name = as_file_name(source.scheme, path.removesuffix("/"))
+            old, new = join(source.address, path.removesuffix("/")), join(target.address, name)
+            if not stays_below(name):
                 cause = 'its name has an empty, "." or ".." part' if not info.is_dir else ""
             elif info.is_dir and info.is_link:
                 cause = "it is a link to a folder"

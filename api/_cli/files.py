@@ -9,6 +9,8 @@ from warmfs._cli.output import counter, progress
 from warmfs._internals import ClientInternals, has_wildcards
 from warmfs._locator import join
 from warmfs._ops.parallel import map_in_parallel
+from warmfs._ops.paths import WEB
+from warmfs._ops.tree import FOLDER
 from warmfs.core.errors import (
     Error,
     InvalidArgumentError,
@@ -23,14 +25,20 @@ from warmfs.core.uri import is_below
 Described = tuple[str, FileInfo]
 
 
-def find(internals: ClientInternals, text: str, *, or_link: bool = False) -> tuple[list[Described], bool]:
+def find(
+    internals: ClientInternals, text: str, *, or_link: bool = False, or_index: bool = False
+) -> tuple[list[Described], bool]:
     """What an argument names, by address, and whether it was a glob. A name that exists as typed is no glob.
 
-    With `or_link`, a local link that leads nowhere exists too.
+    With `or_link`, a local link that leads nowhere exists too. With `or_index`, a web page of links is a folder.
     """
     address, _, scheme, path, _ = internals.locate(text)
     if or_link and scheme == "file" and os.path.islink(path):
         return [(address, FileInfo(size=None, is_link=True))], False
+    if or_index and scheme in WEB and not has_wildcards(text):
+        with contextlib.suppress(NotFoundError, NotDirectoryError, UnsupportedError):
+            if any(internals.scan(address, 1)):
+                return [(address, FOLDER)], False
     try:
         return [(address, internals.client.stat(text))], False
     except (NotFoundError, NotDirectoryError, InvalidArgumentError):

@@ -3,11 +3,16 @@
 Its class is built in layers: base, describing, listing, folders, opening, transfers and coroutines.
 """
 
+import copy
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from warmfs._client import Client
 from warmfs._fsspec.coroutines import CoroutineFileSystem
+from warmfs._internals import ClientInternals
+
+_EXTRA = "s3_additional_kwargs"
 
 
 class WarmFileSystem(CoroutineFileSystem):
@@ -17,6 +22,18 @@ class WarmFileSystem(CoroutineFileSystem):
 class S3FileSystem(WarmFileSystem):
     protocol: ClassVar[Any] = ("s3", "s3a")
     scheme = "s3"
+
+    def _use(self, client: Client, storage_options: Mapping[str, Any]) -> None:
+        super()._use(client, storage_options)
+        self._given, self._applied = storage_options, copy.deepcopy(dict(storage_options.get(_EXTRA) or {}))
+        if _EXTRA not in vars(self):
+            self.s3_additional_kwargs = copy.deepcopy(self._applied)
+
+    @property
+    def _internals(self) -> ClientInternals:
+        if self.s3_additional_kwargs != self._applied:  # programs set encryption there, and s3fs reads it at each call
+            self._use(self._view.base, {**self._given, _EXTRA: copy.deepcopy(self.s3_additional_kwargs)})
+        return self._view.internals()
 
 
 class GcsFileSystem(WarmFileSystem):

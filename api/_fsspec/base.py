@@ -82,7 +82,6 @@ class BaseFileSystem(AbstractFileSystem, metaclass=_Displacing):  # type: ignore
     def __init__(self, **storage_options: Any) -> None:
         AbstractFileSystem.__init__(self)  # not that of the async base, which starts fsspec's shared loop
         self._use(default_client(), storage_options)
-        self._displaced = Displaced(self.scheme, storage_options)
         self.version_aware = bool(storage_options.get("version_aware"))
         sizes = (storage_options.get(name) for name in ("default_block_size", "block_size", "blocksize"))
         usual = LIBRARIES[self.scheme].block_size if self.scheme else 5 * 2**20
@@ -98,6 +97,7 @@ class BaseFileSystem(AbstractFileSystem, metaclass=_Displacing):  # type: ignore
 
     def _use(self, client: Client, storage_options: Mapping[str, Any]) -> None:
         self._view = View(client, {**self._default_options(), **storage_options})
+        self._displaced = Displaced(self.scheme, storage_options)
 
     @staticmethod
     def _default_options() -> Mapping[str, Any]:
@@ -228,6 +228,11 @@ class BaseFileSystem(AbstractFileSystem, metaclass=_Displacing):  # type: ignore
         self._known_buckets.clear()
         self._made_folders.clear()
         self._internals.forget_stats("")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self.scheme and name in LIBRARIES[self.scheme].attributes.split():
+            raise AttributeError(f"warmfs would not heed a new value of {name!r}; give it when the filesystem is made")
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if self.scheme and name not in _PROBED and "_displaced" in vars(self):

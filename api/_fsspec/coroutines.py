@@ -13,6 +13,7 @@ from warmfs._aio.client import AsyncInternals
 from warmfs._aio.file import AsyncFile
 from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
+from warmfs._fsspec.paths import is_one_path
 from warmfs._fsspec.transfers import TransferFileSystem
 from warmfs._ops.tree import MISSING
 from warmfs._storage_options import TUNING
@@ -90,7 +91,7 @@ class CoroutineFileSystem(TransferFileSystem, AsyncFileSystem):  # type: ignore[
         self, path: Any, recursive: bool = False, on_error: str = "raise", batch_size: object = None, **kwargs: Any
     ) -> Any:
         paths = await self._expand_path(path, recursive=recursive)
-        if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
+        if is_one_path(path) and paths == [self._strip_protocol(path)]:
             return await self._cat_file(paths[0], **kwargs)
         return kept_results(paths, await _outcomes(lambda each: self._cat_file(each, **kwargs), paths), on_error)
 

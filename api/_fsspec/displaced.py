@@ -42,7 +42,7 @@ LIBRARIES = {
         list_multipart_uploads object_version_info set_session""",
         "abort_mpu call_s3 chmod clear_multipart_uploads make_bucket_versioned merge put_tags setxattr",
         """anon cache_regions client_kwargs config_kwargs default_cache_type default_fill_cache endpoint_url key kwargs
-        max_concurrency req_kw requester_pays s3 s3_additional_kwargs secret session token use_ssl _s3""",
+        max_concurrency req_kw requester_pays s3 secret session token use_ssl _s3""",
         50 * 2**20,
     ),
     "gs": Library(
@@ -129,7 +129,7 @@ def passed_on(name: str, *, changes: bool) -> Callable[..., Any]:
     return call
 
 
-def passes_on(*, changes: bool) -> Callable[[Method], Method]:
+def passes_on(*, changes: bool, name: str = "") -> Callable[[Method], Method]:
     """Hands a call to the displaced class if the method raises CannotHonourError."""
 
     def decorate(method: Method) -> Method:
@@ -147,7 +147,7 @@ def passes_on(*, changes: bool) -> Callable[[Method], Method]:
             # The libraries agree on the order of the required arguments, and on the names of the others.
             named = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
             first = [named.pop(each.name) for each in parameters[:required]]
-            return self._pass_on(method.__name__, first, named, changes=changes)
+            return self._pass_on(name or method.__name__, first, named, changes=changes)
 
         return cast(Method, call)
 

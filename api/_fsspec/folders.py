@@ -7,15 +7,18 @@ from typing import Any, TypeVar
 from fsspec.utils import stringify_path
 
 from warmfs._client import Client
+from warmfs._fsspec.base import Call
 from warmfs._fsspec.batching import outcomes
 from warmfs._fsspec.displaced import passes_on
 from warmfs._fsspec.errors import NoSuchBucketError
 from warmfs._fsspec.listing import ListingFileSystem
+from warmfs._fsspec.paths import is_one_path
 from warmfs._internals import has_wildcards
 from warmfs._ops.tree import MISSING
-from warmfs._storage_options.translation import CannotHonourError, cannot_honour
+from warmfs._storage_options.translation import cannot_honour
 from warmfs.core.errors import (
     AlreadyExistsError,
+    InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
 )
@@ -86,17 +89,25 @@ class FolderFileSystem(ListingFileSystem):
         return action()
 
     def rmdir(self, path: str) -> None:
+        may_be_absent = self._strip_protocol(path) in self._made_folders.copy() or self.scheme in ("gs", "az")
         self._made_folders.clear()
         if self._is_bucket(path) and self._displaced.is_installed:
             self._pass_on("rmdir", [self._strip_protocol(path)], {}, changes=True)
-        else:
+            return
+        with contextlib.suppress(*[NotFoundError] * may_be_absent):  # a folder goes with its last key
             self._client.rmdir(self._uri(path))
+
+    def _resolve_to_remove(self, path: str, arguments: dict[str, Any]) -> Call:
+        call = self._resolve(path, arguments)
+        if self.scheme == "gs" and "version_id" in call.options and not arguments:  # gcsfs removes that generation
+            raise cannot_honour(["the removal of a version"])
+        if names := sorted(call.options.keys() & {"if_version", "version_id"}):  # the others would remove the newest
+            raise InvalidArgumentError(f"warmfs removes only a file's current version, so it takes no {names[0]!r}")
+        return call
 
     @passes_on(changes=True)
     def rm_file(self, path: str, **kwargs: Any) -> None:
-        call = self._resolve(path, kwargs)
-        if names := sorted(call.options.keys() & {"if_version", "version_id"}):  # the newest version would go
-            raise cannot_honour(map(repr, names))
+        call = self._resolve_to_remove(path, kwargs)
         # s3fs passes over what is not a file.
         with contextlib.suppress(*(*MISSING, IsADirectoryError) if self.scheme else ()):
             if stringify_path(path).endswith("/") and call.internals.has_buckets(call.uri):
@@ -107,10 +118,17 @@ class FolderFileSystem(ListingFileSystem):
     def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, batch_size: object = None, **kwargs: Any
     ) -> None:
-        given = list(path) if isinstance(path, list | tuple | set) else [path]
+        given = [path] if is_one_path(path) else list(path)
         self._made_folders.clear()
-        if not given:
-            return
+        if given:
+            self._remove(
+                given, recursive=recursive, **({"maxdepth": maxdepth} if maxdepth is not None else {}), **kwargs
+            )
+
+    @passes_on(changes=True, name="rm")
+    def _remove(self, given: list[Any], recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+        for each in given if kwargs or self.version_aware else ():
+            self._resolve_to_remove(each, kwargs)  # before anything goes
         to_depth = recursive and maxdepth is not None
         paths = self.expand_path(given, recursive=to_depth, maxdepth=maxdepth if to_depth else None)
         if recursive and not to_depth:
@@ -134,15 +152,7 @@ class FolderFileSystem(ListingFileSystem):
             self.rm_file(path, **kwargs)
 
     def _remove_file_and_tree(self, path: str, arguments: dict[str, Any]) -> None:
-        try:
-            call = self._resolve(path, arguments)
-            is_for_displaced = bool(call.options.keys() & {"if_version", "version_id"})
-        except CannotHonourError:
-            is_for_displaced = True
-        if is_for_displaced:
-            for each in self.find(path) or [path]:
-                self.rm_file(each, **arguments)
-            return
+        call = self._resolve_to_remove(path, arguments)
         client = call.internals.client
         if self._is_bucket(path) and self._displaced.is_installed:
             self._pass_on("rm", [path], {"recursive": True}, changes=True)

@@ -1,7 +1,6 @@
 """The fsspec adapter's listings. Unlike the inherited ones, none of these swallows an error."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from fsspec.utils import stringify_path
 from warmfs._fsspec.base import Call
 from warmfs._fsspec.describing import DescribingFileSystem
 from warmfs._fsspec.displaced import passes_on
+from warmfs._fsspec.paths import is_one_path
 from warmfs._internals import has_wildcards
 from warmfs._locator import join
 from warmfs._ops.tree import FOLDER, MISSING, Entry
@@ -130,7 +130,7 @@ class ListingFileSystem(DescribingFileSystem):
         return sum(sizes.values()) if total else sizes
 
     def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        paths: list[Any] = [path] if isinstance(path, str | os.PathLike) else list(path)
+        paths: list[Any] = [path] if is_one_path(path) else list(path)
         literal = {self._strip_protocol(each) for each in paths if self._is_literal(each)}
         others = [each for each in paths if self._strip_protocol(each) not in literal] if literal else paths
         return sorted(

@@ -15,6 +15,7 @@ from warmfs._fsspec.details import Info
 from warmfs._fsspec.displaced import passes_on
 from warmfs._fsspec.errors import OnlyAFolderError
 from warmfs._fsspec.folders import FolderFileSystem
+from warmfs._fsspec.paths import is_one_path
 from warmfs._internals import FsspecReader, FsspecWriter, serves_compression
 from warmfs._storage_options.translation import CannotHonourError
 from warmfs.core.errors import FileChangedError, InvalidArgumentError, IsDirectoryError
@@ -137,7 +138,9 @@ class OpeningFileSystem(FolderFileSystem):
         return self._describe(file.path, file.version, self._scheme_of(file.path), call)
 
     @passes_on(changes=False)
-    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> Any:
+    def cat_file(self, path: str, start: int | str | None = None, end: int | None = None, **kwargs: Any) -> Any:
+        if isinstance(start, str):  # s3fs has the version in this place
+            return self.cat_file(path, end, version_id=start, **kwargs)
         call = self._resolve(path, kwargs)
         try:
             return call.internals.read_slice(call.uri, start or 0, end)
@@ -151,7 +154,7 @@ class OpeningFileSystem(FolderFileSystem):
         self, path: Any, recursive: bool = False, on_error: str = "raise", batch_size: object = None, **kwargs: Any
     ) -> Any:
         paths = self.expand_path(path, recursive=recursive)
-        if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
+        if is_one_path(path) and paths == [self._strip_protocol(path)]:
             return self.cat_file(paths[0], **kwargs)
         return kept_results(paths, outcomes(lambda each: self.cat_file(each, **kwargs), paths), on_error)
 

@@ -1,6 +1,7 @@
 """What an fsspec path can hold besides a file's name: a version, or the query of a URL."""
 
 import re
+from collections.abc import Iterable
 
 _VERSION_SUFFIX = {
     "s3": re.compile(r"\?versionId=([^/]+)\Z"),
@@ -23,3 +24,8 @@ def names_a_version(scheme: str, path: str) -> bool:
 def is_web(path: str) -> bool:
     """Takes a path of `warm://`."""
     return path.lower().startswith(("http/", "https/"))
+
+
+def is_one_path(paths: object) -> bool:
+    """False for any collection or generator of them."""
+    return isinstance(paths, str) or not isinstance(paths, Iterable)

@@ -13,7 +13,7 @@ from fsspec.utils import isfilelike, stringify_path
 from warmfs._fsspec.displaced import passes_on
 from warmfs._fsspec.errors import NotOfferedError
 from warmfs._fsspec.opening import OpeningFileSystem, folder_in_the_way, guess_content_type
-from warmfs._fsspec.paths import is_web
+from warmfs._fsspec.paths import is_one_path, is_web
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._storage_options.translation import CannotHonourError, cannot_honour
 from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, NotDirectoryError
@@ -172,6 +172,8 @@ class TransferFileSystem(OpeningFileSystem):
         self._transfer(path1, path2, kwargs, moves=False)
 
     def mv_file(self, path1: str, path2: str, **kwargs: Any) -> None:
+        if self._resolve(path1).options or kwargs.get("version_id") or kwargs.get("generation"):
+            raise InvalidArgumentError("an old version cannot be moved; copy it")
         try:
             self._transfer(path1, path2, kwargs, moves=True)
         except CannotHonourError:
@@ -186,7 +188,7 @@ class TransferFileSystem(OpeningFileSystem):
         options = {**reading.options, **writing.options}
         if "version_id" in writing.options:
             raise InvalidArgumentError("an old version cannot be written to")
-        if writing.exclusive or (moves and options.keys() & {"if_version", "version_id"}):
+        if writing.exclusive or (moves and "if_version" in options):
             raise cannot_honour(map(repr, arguments or options))
         if reading.internals.stat(reading.uri).is_dir:  # raises before any folder is made for a missing source
             self.makedirs(target, exist_ok=True)
@@ -220,7 +222,8 @@ class TransferFileSystem(OpeningFileSystem):
                 self.cp_file(*pair, **kwargs)
 
         self._made_folders.clear()
-        _in_parallel(copy_one, self._plan(AbstractFileSystem.copy, path1, path2, recursive, maxdepth))
+        for pairs in self._in_safe_order(self._plan(AbstractFileSystem.copy, path1, path2, recursive, maxdepth)):
+            _in_parallel(copy_one, pairs)
 
     def mv(
         self,
@@ -234,25 +237,44 @@ class TransferFileSystem(OpeningFileSystem):
         """Each file is renamed. The inherited copy, then remove, loses a file that is moved onto itself."""
         if self._strip_protocol(path1) == self._strip_protocol(path2):
             return
-        folders = []
-
-        def move(pair: tuple[str, str]) -> None:
-            if self._stat(pair[0]).is_dir and self._uri(pair[0]) != self._uri(pair[1]):
-                folders.append(pair[0])
-            self.mv_file(*pair, **kwargs)
-
-        _in_parallel(move, self._plan(AbstractFileSystem.copy, path1, path2, recursive, maxdepth))
-        for each in sorted(folders, reverse=True):
+        pairs = self._plan(AbstractFileSystem.copy, path1, path2, recursive, maxdepth)
+        pairs = [(source, target) for source, target in pairs if self._uri(source) != self._uri(target)]
+        kinds = _in_parallel(lambda pair: self._stat(pair[0]).is_dir, pairs)  # now, since moving files empties folders
+        folders = [pair for pair, is_dir in zip(pairs, kinds, strict=True) if is_dir]
+        rounds = self._in_safe_order([pair for pair, is_dir in zip(pairs, kinds, strict=True) if not is_dir])
+        parents = {self._parent(source) for source, _ in pairs}
+        for source, target in folders:
+            self.makedirs(target, exist_ok=True)
+            is_empty = self._strip_protocol(source) not in parents and maxdepth is None and recursive
+            if is_empty and self._internals.has_buckets(uri := self._uri(target)):
+                self._internals.put_marker(uri + "/")
+        for files in rounds:
+            _in_parallel(lambda pair: self.mv_file(*pair, **kwargs), files)
+        for source in sorted({source for source, _ in folders} - {target for _, target in folders}, reverse=True):
             with contextlib.suppress(FileNotFoundError, FailedPreconditionError):  # gone, or not emptied
-                if not self._is_bucket(each):
-                    self.rmdir(each)
+                if not self._is_bucket(source):
+                    self.rmdir(source)
+
+    def _in_safe_order(self, pairs: Pairs) -> list[Pairs]:
+        """Rounds in which no file is replaced while another pair has yet to read it."""
+        rounds, left = [], [(pair, self._uri(pair[0]), self._uri(pair[1])) for pair in pairs]
+        while left:
+            needed = {source for _, source, target in left if source != target}
+            waiting = [each for each in left if each[2] in needed and each[1] != each[2]]
+            if len(waiting) == len(left):
+                uri = self._internals.locate(waiting[0][2]).shown
+                raise InvalidArgumentError(
+                    f"{uri}: the files would replace each other in a circle; nothing was written"
+                )
+            rounds.append([pair for pair, source, target in left if target not in needed or source == target])
+            left = waiting
+        return rounds
 
     def _plan(
         self, method: Callable[..., None], source: Any, target: Any, recursive: bool, maxdepth: int | None
     ) -> Pairs:
         source, target = (
-            [*map(stringify_path, each)] if isinstance(each, list | tuple) else stringify_path(each)
-            for each in (source, target)
+            stringify_path(each) if is_one_path(each) else [*map(stringify_path, each)] for each in (source, target)
         )
         is_remote = method is not AbstractFileSystem.put
         if is_remote and isinstance(source, str) and self._is_literal(source):

@@ -7,15 +7,21 @@ from warmfs._ops.copying import same_store
 from warmfs._runtime import ResolvedUri
 from warmfs.core.uri import is_below
 
+WEB = ("http", "https")
 _MOST_LINKS = 64  # more than any system follows
 
 
 def name_of(address: str) -> str:
     """The last segment of a full URI."""
     scheme, _, path = address.partition("://")
-    if scheme in ("http", "https"):
+    if scheme in WEB:
         return unquote(urlsplit(address).path.rpartition("/")[2])
     return path.rstrip("/").rpartition("/")[2].rpartition(os.sep)[2]
+
+
+def as_file_name(scheme: str, listed: str) -> str:
+    """A listed path, as another store would name it. On the web, some characters are listed as escapes."""
+    return unquote(listed, errors="surrogateescape") if scheme in WEB else listed
 
 
 def stays_below(path: str) -> bool:

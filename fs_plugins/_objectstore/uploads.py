@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 import uuid
 from collections import deque
 from typing import Generic, TypeVar
@@ -11,7 +12,7 @@ from warmfs.core.file_info import FileInfo
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.slots import SlotClaim
 from warmfs.registry.plugin import FileSystem
-from warmfs.registry.retry import current_label, labelled
+from warmfs.registry.retry import current_label, label_requests, labelled
 
 R = TypeVar("R")
 
@@ -40,6 +41,7 @@ class PartUpload(Generic[R]):
         self._under_way: deque[Background[R]] = deque()
         self._receipts: list[R] = []
         self._beginning: Background[None] | None = None
+        self._aborted = threading.Event()
 
     def put_whole(self, data: memoryview) -> None:
         raise NotImplementedError
@@ -88,6 +90,7 @@ class PartUpload(Generic[R]):
 
     def abort(self) -> None:
         self._buffer = bytearray()
+        self._aborted.set()
         # A part that lands after the abort would stay in the store, and an upload that is being created too.
         for work in (self._beginning, *self._under_way):
             if work:
@@ -96,18 +99,24 @@ class PartUpload(Generic[R]):
         self._under_way.clear()
         if self._beginning:
             self._beginning = None
-            self.discard()
+            label = current_label(self._context)
+            label_requests(self._context, label._replace(is_clean_up=True))
+            try:
+                self.discard()
+            finally:
+                label_requests(self._context, label)
 
     def _send(self, *, last: bool) -> None:
         context = self._context
         if not self._beginning:
             # On another thread, so that Ctrl-C cannot lose the reply that names the upload.
-            self._beginning = Background(labelled(context, self.begin))
+            self._beginning = Background(labelled(context, self.begin, self._aborted))
             self._beginning.start()
             self._beginning.result()
         self._collect(keep=0 if self._in_order else self._most_parts)
         number, buffer = len(self._receipts) + len(self._under_way), self._buffer
-        part = Background(labelled(context, functools.partial(self._put, number, buffer, self._filled, last)))
+        put = functools.partial(self._put, number, buffer, self._filled, last)
+        part = Background(labelled(context, put, self._aborted))
         slot = SlotClaim(current_label(context).host)
         part.on_done(functools.partial(context.uploads.release, slot))
         try:

@@ -18,10 +18,12 @@ class BlobAppend:
     """A `Writer` that sends nothing before the commit. A block is added only to the version that the last left."""
 
     def __init__(self, plugin: Primitives, requests: Requests, path: str, blob: Location, old: Head) -> None:
-        if plugin.options.content_type or plugin.options.metadata is not None:
-            raise UnsupportedError("appending to an append blob cannot set 'content_type' or 'metadata'")
+        self._headers = requests.upload_headers  # they hold the metadata too
+        if plugin.options.content_type or not all(name.startswith(FOR_BLOCKS) for name in self._headers):
+            raise UnsupportedError(
+                "appending to an append blob cannot set a content type, metadata or other properties"
+            )
         self._plugin, self._requests, self._path, self._blob, self._info = plugin, requests, path, blob, old.info
-        self._headers = {name: value for name, value in requests.upload_headers.items() if name.startswith(FOR_BLOCKS)}
         self._added = tempfile.SpooledTemporaryFile(_BLOCK)  # noqa: SIM115 (it lives until the commit or abort)
         self._in_doubt = False
 
@@ -57,7 +59,7 @@ class BlobAppend:
         if not isinstance(answer, Refusal):
             return FileInfo(size=start + len(block), version=version_of(finish(answer).get("etag")))
         if answer.code not in _CONFLICTS:
-            self._in_doubt |= isinstance(answer.error, UnavailableError)
+            self._in_doubt |= type(answer.error) is UnavailableError  # the others were not carried out
             raise answer.error
         head = self._plugin.head_object(self._blob) if self._in_doubt else None
         if head and self._plugin.read(self._path, start, len(block)) == block:  # the try whose reply was lost landed

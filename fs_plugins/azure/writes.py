@@ -4,6 +4,7 @@ import base64
 import contextlib
 import time
 import uuid
+import warnings
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
@@ -55,7 +56,10 @@ class BlockUpload(PartUpload[str]):
         self._commit = Commit(plugin, blob, self.token, condition)
         inherited = _inherited(old.fields, with_metadata=plugin.options.metadata is None) if old else {}
         if old and old.fields.get("x-ms-tag-count", "0") != "0":
-            inherited["x-ms-tags"] = plugin.retry(lambda: _tags(requests, blob))
+            try:
+                inherited["x-ms-tags"] = plugin.retry(lambda: _tags(requests, blob))
+            except PermissionError:
+                warnings.warn("the blob will lose its tags, which these credentials may not read", stacklevel=2)
         self._headers = {**inherited, **requests.upload_headers, TOKEN_HEADER: self.token}
         if content_type := trimmed(plugin.options.content_type):
             check_header("Content-Type", content_type)

@@ -51,6 +51,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _ANSWERS = (200, 203, 204, 206, 416)
 _HEAD_REFUSED = (400, 401, 403, 405, 501)  # a presigned URL is signed for GET alone
 _OWN_HEADERS = ("range", "if-range", "content-length", "transfer-encoding")
+_SIGNED = re.compile(r"[?&](sig|(x-amz-|x-goog-)?signature)=", re.I)  # a store refuses a second proof
 _MTIME_ETAG = re.compile(r'"([0-9a-f]{8})-[0-9a-f]{1,16}"')  # nginx's: the mtime and the size
 
 
@@ -145,7 +146,7 @@ class HttpFileSystem(FileSystem):
 
     def identity(self, path: str) -> str:
         # The URL may hold a password or a signature, and a redirect may lead to any host that has a login.
-        return ascii((path, sorted(self._headers.items()), *sorted(self._logins.items())))
+        return ascii((path, sorted(self._headers.items()), *sorted(self._logins.items()))) + self._cookies.mark
 
     @property
     def store_id(self) -> str:
@@ -210,15 +211,16 @@ class HttpFileSystem(FileSystem):
         authorization = target.authorization
         if _may_see_credentials(start.address, target.address):
             headers, authorization = self._headers | headers, authorization or start.authorization
-        if not authorization and "Authorization" not in headers:
+        is_downgrade = (start.address.scheme, target.address.scheme) == ("https", "http")
+        if not (authorization or "Authorization" in headers or is_downgrade or _SIGNED.search(target.query)):
             authorization = self._logins.get(target.address.host)
         if authorization:
             headers = headers | {"Authorization": authorization}
-        if cookies := self._cookies.header_for(target):
-            headers = headers | {"Cookie": "; ".join(filter(None, (headers.get("Cookie"), cookies)))}
+        if cookies := self._cookies.header_for(start.authorization, target, headers.get("Cookie")):
+            headers = headers | {"Cookie": cookies}
         response = self._transport.request(method, target.url, headers)
         if lines := response.headers.get("set-cookie"):
-            self._cookies.keep(target, lines.split("\n"))
+            self._cookies.keep(start.authorization, target, lines.split("\n"))
         return response
 
 

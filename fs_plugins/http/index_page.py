@@ -4,7 +4,7 @@ import contextlib
 import html.parser
 import re
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from warmfs.core.errors import Error, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo
@@ -53,7 +53,7 @@ class _Links(html.parser.HTMLParser):
 
 
 def _entries_in(page: bytes, *folders: Target) -> dict[str, FileInfo]:
-    """Names are spelt as in the links. `folders` are where the page was found, and any other address of it.
+    """`folders` are where the page was found, and any other address of it.
 
     A link counts if it leads below the folder and has no query, as those that sort the page have.
     """
@@ -78,7 +78,16 @@ def _name_below(folder: Target, target: Target) -> tuple[str, bool]:
     if target.address != folder.address or target.query or not below:
         return "", False
     # A server may resolve such a name, however it is escaped, to a file outside the folder.
-    leaves = any(each in (".", "..") or "/" in each or "\\" in each for each in map(unquote, below))
+    leaves = any(each in (".", "..") or "/" in each or ".." in each.split("\\") for each in map(unquote, below))
     if leaves or [*map(unquote, above)] != [*map(unquote, segments[: len(above)])]:
         return "", False
-    return below[0], len(below) > 1
+    return _readable(below[0]), len(below) > 1
+
+
+def _readable(segment: str) -> str:
+    """Only what would mean something else in a URL stays escaped, so that patterns match the names that people see."""
+    try:
+        name = unquote(segment, errors="strict")
+    except UnicodeError:
+        return segment
+    return re.sub(r"[%?#\x00-\x1f\x7f]|\s\Z", lambda found: quote(found[0]), name)

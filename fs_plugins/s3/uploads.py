@@ -145,7 +145,8 @@ class Copy(Upload):
 
     def run(self, *, marked: bool) -> None:
         """With `marked`, the copy is sure to carry `token`."""
-        if self._total > LARGEST_WHOLE_COPY:
+        # MinIO gives a copied part no checksum, and then refuses to complete the upload.
+        if self._total > (_MOST_IN_ONE_COPY if self._checksum else LARGEST_WHOLE_COPY):
             try:
                 self._copy_in_parts()
                 return

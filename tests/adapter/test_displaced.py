@@ -69,6 +69,16 @@ def test_a_container_is_made_by_adlfs(container, default_client):
     assert (fs.getxattr(f"{name}/f", "by"), fs.info(f"{name}/f")["metadata"]) == ("me", {"by": "me"})
 
 
+def test_a_removal_that_cannot_be_honoured_goes_to_adlfs_whole(container, default_client):
+    fs = AzureFileSystem(**container.options)
+    fs.mkdir(f"{container.name}/made")
+    fs.rmdir(f"{container.name}/made")
+    paths = [container.put("a"), container.put("d/x").removesuffix("/x")]
+    with pytest.warns(UserWarning, match="expand_path"):
+        fs.rm([path.removeprefix("az://") for path in paths], recursive=True, expand_path=False)
+    assert container.names() == ["d/x"]
+
+
 def test_a_bucket_is_made_by_gcsfs(gcs_emulator, default_client):
     fs, name = GcsFileSystem(project="test", token="anon", endpoint_url=gcs_emulator.url), f"b{uuid.uuid4().hex}"
     fs.mkdir(name)

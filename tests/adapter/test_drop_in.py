@@ -305,3 +305,47 @@ def test_a_file_without_autocommit_waits_for_its_own_commit(tmp_path):
     assert not (tmp_path / "f").exists()
     file.commit()
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"data"]
+
+
+# Moves and removals that could lose a file
+
+
+@pytest.mark.parametrize("call", ["mv", "copy"])
+def test_a_file_is_read_before_another_takes_its_place(s3, fake_s3, call):
+    fake_s3.objects |= {name: name.encode() for name in "abc"}
+    with pytest.raises(warmfs.InvalidArgumentError, match="circle"):
+        getattr(s3, call)(["b/c", "b/a", "b/b"], ["b/z", "b/b", "b/a"])
+    getattr(s3, call)(["b/a", "b/b", "b/c"], ["b/b", "b/c", "b/d"])
+    assert fake_s3.objects == {"b": b"a", "c": b"b", "d": b"c"} | ({"a": b"a"} if call == "copy" else {})
+
+
+def test_a_folder_moves_up_with_its_empty_folders(place, moto_bucket):
+    fs, bucket = place
+    for key in ("d/d/x", "d/d/empty/"):
+        moto_bucket.put(key)
+    fs.mv(f"{bucket}/d/d/", f"{bucket}/d/", recursive=True)
+    assert moto_bucket.keys() == ["d/empty/", "d/x"]
+
+
+def test_naming_an_old_version_never_removes_the_current_one(fake_s3, default_client):
+    fake_s3.objects["a"] = b"data"
+    fs = S3FileSystem(endpoint_url=fake_s3.url, version_aware=True)
+    for call in fs.rm, fs.rm_file, lambda path: fs.mv_file(path, "b/z"):
+        with pytest.raises(warmfs.InvalidArgumentError, match="version"):
+            call("b/a?versionId=old")
+    assert fake_s3.objects == {"a": b"data"}
+
+
+def test_any_collection_of_paths_will_do(s3, fake_s3):
+    fake_s3.objects |= {"f": b"1", "g": b"2"}
+    assert s3.cat(("b/f", "b/g")) == asyncio.run(s3._cat({"b/f", "b/g"})) == {"b/f": b"1", "b/g": b"2"}
+    s3.rm(f"b/{name}" for name in "fg")
+    assert fake_s3.objects == {}
+
+
+def test_settings_that_are_changed_later_take_effect_or_are_refused(s3, fake_s3):
+    s3.s3_additional_kwargs["ServerSideEncryption"] = "AES256"
+    s3.pipe("b/f", b"data")
+    assert fake_s3.calls("Put")[0].headers["x-amz-server-side-encryption"] == "AES256"
+    with pytest.raises(AttributeError, match="requester_pays"):
+        s3.requester_pays = True

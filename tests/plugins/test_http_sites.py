@@ -2,6 +2,8 @@
 
 import base64
 import ssl
+import subprocess
+import sys
 
 import certifi
 import pytest
@@ -29,7 +31,8 @@ def netrc(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_a_login_on_another_host_that_ends_in_a_cookie(make_client, make_faulty, netrc, start, newline):
     data, logins = make_faulty(), make_faulty()
-    text = f'{start}machine LocalHost\n login me\n password "pä ss"\ndefault login anyone password hush\n'
+    text = f'{start}\n# machine localhost login old password old\nmachine LocalHost\n login me\n password "pä ss"\n'
+    text += "default login anyone password hush\n"
     netrc.write_text(text, "utf-8", newline=newline)
 
     def guard(request):
@@ -103,6 +106,44 @@ def test_a_glob_finds_the_linked_files_below_the_folder(make_client, faulty):
     client = make_client()
     assert sorted(client.read(uri).decode() for uri in client.glob(faulty.url("d/") + "**/*.csv")) == sorted(names)
     assert len(client.glob(faulty.url("d/") + "*")) == 7
+    assert client.glob(faulty.url("d/") + "b *") == [faulty.url("d/") + "b c.csv"]
+
+
+def test_a_copy_of_a_web_folder_has_the_files_own_names(make_client, faulty, tmp_path):
+    names = ["a b", "a%20b", "k#1", "é"]
+    serve_pages(faulty, {"/d/": [faulty.put(f"d/{name}", name.encode()) for name in names]})
+    make_client().sync(faulty.url("d/"), tmp_path / "synced")
+    subprocess.run([sys.executable, "-m", "warmfs", "cp", "-r", faulty.url("d"), tmp_path / "copied"], check=True)
+    for folder in tmp_path.iterdir():
+        assert {each.name: each.read_text() for each in folder.iterdir()} == dict(zip(names, names, strict=True))
+    with pytest.raises(warmfs.UnsupportedError, match="index page"):
+        make_client().sync(faulty.url("d/"), tmp_path / "synced", delete=True)
+
+
+def test_a_cookie_stands_for_no_other_login_and_no_other_process(make_client, faulty, tmp_path):
+    def guard(request):
+        if "authorization" in request.headers or "token" in request.target:
+            return Fault(headers={"Set-Cookie": "session=1"})
+        return None if "cookie" in request.headers else Fault(status=401)
+
+    faulty.always(guard)
+    url, client = faulty.put("f", b"data"), make_client(cache_dir=tmp_path)
+    client.read(url.replace("://", "://alice:pw@"))
+    with pytest.raises(PermissionError):
+        client.read(url)
+    assert client.read(url + "?token=1") == client.read(url)
+    client.close()
+    with pytest.raises(PermissionError):
+        make_client(cache_dir=tmp_path).read(url)
+
+
+def test_no_login_goes_with_a_signature_or_in_the_clear(make_client, make_faulty, netrc, ca_bundle):
+    secure, plain = make_faulty(tls=True), make_faulty()
+    netrc.write_text("machine 127.0.0.1 login me password hush\n")
+    secure.script(redirect(plain.put("f", b"data")))
+    client = make_client({"https": {"ca_bundle": ca_bundle}})
+    assert client.read(secure.url("f")) == client.read(plain.url("f") + "?X-Amz-Signature=1")
+    assert ["authorization" in each.headers for each in secure.requests + plain.requests] == [True, False, False]
 
 
 def test_only_an_index_above_shows_that_a_folder_is_missing(make_client, faulty):

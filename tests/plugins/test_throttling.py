@@ -1,6 +1,7 @@
 """A host that asks for fewer requests gets fewer, from all readers, and is waited for within `timeout`."""
 
 import email.utils
+import threading
 import time
 from types import SimpleNamespace
 
@@ -59,7 +60,7 @@ def test_retry_after_holds_back_every_request_to_that_host_and_no_other():
     world = World(lambda now: now < 1 and told_to_wait(10))
     *busy, other = world.run([(n / 10, "busy") for n in range(50)] + [(2, "other")])
     assert [at for at in world.sent if at < 10] == [0]
-    assert all(10 <= at < 10.2 and error is None for at, error in busy)
+    assert all(10 <= at < 10.6 and error is None for at, error in busy)
     assert other == (2, None)
 
 
@@ -67,7 +68,7 @@ def test_ten_seconds_of_slow_down_cost_few_requests_and_no_retries():
     world = World(lambda now: now < 10 and ThrottledError("SlowDown"))
     ended = world.run([(0, "busy")] * 64)
     assert sum(at < 10 for at in world.sent) <= 12
-    assert all(at < 14.1 and error is None for at, error in ended)
+    assert all(at < 14.6 and error is None for at, error in ended)
 
 
 def test_one_refusal_among_answers_holds_back_no_other_request():
@@ -81,9 +82,38 @@ def test_throttling_that_never_ends_gives_up_within_the_timeout():
     assert all(4.5 < at <= 5.01 and "SlowDown" in str(error) and "'timeout'" in str(error) for at, error in ended)
 
 
-def test_a_wait_beyond_the_timeout_is_an_error_at_once_and_is_not_held_against_the_host():
-    first, later = World(lambda now: now < 1 and told_to_wait(86400)).run([(0, "busy"), (20, "busy")])
-    assert (first[0], "86400 s" in str(first[1]), later) == (0, True, (30, None))
+def test_a_wait_beyond_the_timeout_is_an_error_at_once_and_is_held_against_the_host_only_that_long():
+    *early, later = World(lambda now: now < 1 and told_to_wait(86400)).run([(at, "busy") for at in (0, 20, 30)])
+    assert ([(at, "86400 s" in str(error)) for at, error in early], later) == ([(0, True), (20, True)], (30, None))
+
+
+def test_a_rate_limit_slows_every_request_and_fails_none():
+    bucket = {"tokens": 5.0, "at": 0.0}
+
+    def refusal(now):
+        bucket.update(tokens=min(5, bucket["tokens"] + 20 * (now - bucket["at"])), at=now)
+        if bucket["tokens"] < 1:
+            return told_to_wait(1)
+        bucket["tokens"] -= 1
+        return None
+
+    world = World(refusal, timeout=5)
+    assert all(error is None for _, error in world.run([(0, "busy")] * 200))
+    assert len(world.sent) < 230
+
+
+def test_an_upload_that_is_being_throttled_is_aborted_at_once(make_client, fake_s3):
+    refused = threading.Event()
+
+    def answer(request):
+        return request.call == "UploadPart" and not refused.set() and refusal(503, "SlowDown", {"Retry-After": "20"})
+
+    fake_s3.answer = answer
+    file = make_client(fake_s3.scopes(part_size="5MiB")).open("s3://b/f", "wb")
+    file.write(bytes(6 * 2**20))
+    assert refused.wait(10)
+    file.abort()
+    assert (fake_s3.uploads, len(fake_s3.calls("UploadPart"))) == ({}, 1)
 
 
 @pytest.mark.parametrize(

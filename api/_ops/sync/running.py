@@ -9,7 +9,7 @@ from warmfs._files import version_pin
 from warmfs._locator import Locator, join
 from warmfs._ops import copying, folders, removing
 from warmfs._ops.parallel import map_in_parallel
-from warmfs._ops.paths import lies_in, links_behind
+from warmfs._ops.paths import WEB, as_file_name, lies_in, links_behind
 from warmfs._ops.sync.comparing import Listed, are_equal, mark_of
 from warmfs._ops.sync.journal import Journal
 from warmfs._ops.sync.plan import Tree, make_plan
@@ -44,6 +44,11 @@ class Sync:
             raise InvalidArgumentError(f"{source.remote.uri} and {target.remote.uri} overlap; sync folders that do not")
         if delete and not target.remote.path.strip("/"):
             raise InvalidArgumentError(f"{target.remote.uri}: refusing to delete in all of a store; name a folder")
+        if delete and source.scheme in WEB:
+            raise UnsupportedError(
+                f"{source.remote.uri}: an index page may leave files out, so it cannot guide `delete`"
+            )
+        self._listed_as: dict[str, str] = {}  # the source's paths that are spelt otherwise in the target
         trees = map_in_parallel(lambda list_tree: list_tree(), (self._list_source, self._list_target), 2)
         self._wanted, self._present = trees
         is_literal = issubclass(target.remote.handle.kind, ObjectStore)
@@ -97,7 +102,12 @@ class Sync:
             raise kind(f"{first} ({len(failures)} not synced{spared})", filename=first.filename)
 
     def _list_source(self) -> Tree:
-        return {entry.path: entry.info for entry in scan(Folder(self._in_source, self._source.address))}
+        tree = {}
+        for entry in scan(Folder(self._in_source, self._source.address)):
+            tree[path := as_file_name(self._source.scheme, entry.path)] = entry.info
+            if path != entry.path:
+                self._listed_as[path] = entry.path
+        return tree
 
     def _list_target(self) -> Tree:
         try:
@@ -119,7 +129,7 @@ class Sync:
         return any(is_below(each, top) for each in links_behind(self._source_of(link).remote.path))
 
     def _source_of(self, path: str) -> ResolvedUri:
-        return self._in_source(join(self._source.address, path))
+        return self._in_source(join(self._source.address, self._listed_as.get(path, path)))
 
     def _target_of(self, path: str) -> ResolvedUri:
         return self._in_target(join(self._target.address, path))
