@@ -63,6 +63,7 @@ rmdir = _on_default_client(Client.rmdir)
 rmtree = _on_default_client(Client.rmtree)
 scandir = _on_default_client(Client.scandir)
 schemes = _on_default_client(Client.schemes)
+serve = _on_default_client(Client.serve)
 sign = _on_default_client(Client.sign)
 stat = _on_default_client(Client.stat)
 sync = _on_default_client(Client.sync)
@@ -147,6 +148,7 @@ __all__ = [
     "rmtree",
     "scandir",
     "schemes",
+    "serve",
     "sign",
     "stat",
     "sync",

@@ -22,6 +22,7 @@ from warmfs._ops.local_copy import local_path
 from warmfs._ops.read_many import read_many
 from warmfs._ops.sync.running import Sync
 from warmfs._runtime import Config, ResolvedUri, Runtime
+from warmfs._serve.endpoint import Endpoint
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import InvalidArgumentError, NotDirectoryError, NotFoundError
 from warmfs.core.file_info import Attributes, FileInfo
@@ -351,6 +352,14 @@ class Client:
         is given as it is. ResourceExhaustedError if it is larger than `disk_max_bytes` or the free space.
         """
         return local_path(self._runtime, self._locate(uri))
+
+    def serve(self, *uris: UriLike, host: str = "127.0.0.1", port: int = 0) -> Endpoint:
+        """Starts a read-only S3 endpoint over the cache, for a `with` block. Port 0 is any free one.
+
+        Each URI is a folder, and becomes a bucket: "NAME=URI", or by default named as its own bucket or folder. Only
+        requests that are signed with the endpoint's own keys are let in. UnsupportedError without the extra `serve`.
+        """
+        return Endpoint(self._locate, uris, host, port)
 
     def invalidate(self, uri: UriLike | None = None) -> None:
         """Forgets what is cached about a URI and all below it, or with None about everything, in memory and on disk."""

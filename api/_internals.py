@@ -21,6 +21,8 @@ from warmfs._ops import copying, describing, globbing, listing, paths, reading, 
 from warmfs._ops.sync.running import Sync
 from warmfs._ops.walking import Step, Walker
 from warmfs._runtime import Config
+from warmfs._serve.buckets import split_name
+from warmfs._serve.endpoint import Endpoint
 from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import NO_TIER
 from warmfs.core.errors import UnsupportedError
@@ -220,6 +222,18 @@ class ClientInternals:
         target = self._runtime.locate(os.path.abspath(local_path))
         copying.copy(self._runtime, self._locate(source).to_read(), target, progress)
 
+    # For other programs
+
+    def served_by(self, endpoint: Endpoint) -> dict[str, str]:
+        """The URI of each bucket, as messages may show it."""
+        return {name: bucket.top.remote.uri for name, bucket in endpoint._buckets.items()}
+
+    def mount(self, uri: str, folder: str, ready: Callable[[], None]) -> None:
+        """Returns once the folder is unmounted. An exception, such as that of Ctrl-C, unmounts it."""
+        from warmfs import _mount
+
+        _mount.mount(self._locate, uri, folder, ready)
+
     # The caches
 
     @property
@@ -242,6 +256,10 @@ class ClientInternals:
 
 def _with_attributes(store: BucketStore, head: Head) -> tuple[Head, Attributes]:
     return head, store.attributes_of(head)
+
+
+def uri_to_serve(argument: str) -> str:
+    return split_name(argument)[1]
 
 
 def serves_compression(name: str) -> bool:

@@ -29,6 +29,7 @@ PACKAGES = {
     "opendal",
     "s3torchconnectorclient",
     "multi-storage-client",
+    "polars",
     "zarr",
 }
 BYTES_PER_MBIT = 125_000
@@ -113,7 +114,7 @@ def compare(workload: Workload, arguments: argparse.Namespace) -> report.Result:
     conditions = replace(conditions, **workload.network)
     limit = arguments.limit or workload.limit * arguments.scale
     expected = local_checksum(workload, conditions) if workload.reads else None
-    readers = arguments.readers or ("warmfs", *workload.peers)
+    readers = arguments.readers or (workload.ours, *workload.peers)
     runs: dict[str, list[Outcome]] = {name: [] for name in readers if workload.suits(READERS[name])}
     for turn in range(arguments.repeat):  # readers alternate, so that a busy moment does not fall on one alone
         for reader, earlier in runs.items():
@@ -124,7 +125,7 @@ def compare(workload: Workload, arguments: argparse.Namespace) -> report.Result:
                 outcome = {"error": "its bytes differ from a local read"}
             earlier.append(outcome)
     outcomes = {reader: median_run(each) for reader, each in runs.items()}
-    return {"summary": workload.summary, "conditions": asdict(conditions), "readers": outcomes}
+    return {"summary": workload.summary, "conditions": asdict(conditions), "ours": workload.ours, "readers": outcomes}
 
 
 def describe_machine() -> dict[str, Any]:
@@ -154,7 +155,7 @@ def main() -> int:
         arguments.table.write_text(report.as_markdown(results))
     if arguments.chart:
         report.draw_chart(results, arguments.chart)
-    return int(any("error" in result["readers"].get("warmfs", {}) for result in results.values()))
+    return int(any("error" in result["readers"].get(result["ours"], {}) for result in results.values()))
 
 
 if __name__ == "__main__":

@@ -172,3 +172,18 @@ def hdf5_cube(path: Path, steps: int) -> None:
         cube = file.create_dataset("field", (steps, 768, 768), "i2", chunks=(1, 256, 256), compression=1)
         for step in range(steps):  # the spread varies, and with it the size of a compressed chunk
             cube[step] = rng.integers(0, 2 ** rng.integers(4, 15), cube.shape[1:], dtype="i2")
+
+
+def hive_table(path: Path, parts: int, rows: int) -> None:
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(parts)
+    for part in range(parts):
+        (folder := path / f"part={part}").mkdir(parents=True)
+        table = pa.table({f"field{index}": rng.integers(0, 2**40, rows) for index in range(20)})
+        pq.write_table(table, folder / "data.parquet", row_group_size=50_000, use_dictionary=False)
+
+
+TABLE_REHEARSAL = Dataset(hive_table, (1, 10))  # keeps a library's lazy set-up out of the figures

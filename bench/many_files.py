@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from zlib import crc32
 
-from bench.datasets import Dataset
+from bench.datasets import TABLE_REHEARSAL, Dataset
 from bench.patterns import SAMPLE_STRIDE, combine, sample
 from bench.readers import READERS
 from bench.session import Session
@@ -59,3 +59,17 @@ def zarr_selection(session: Session, data: Dataset, *, selection: Any) -> int:
     with session.timed():
         values = array[selection].ravel()
     return crc32((values if values.size < SAMPLE_STRIDE else values[::SAMPLE_STRIDE]).tobytes())
+
+
+def polars_scan(session: Session, data: Dataset, *, is_repeated: bool = False) -> int:
+    import polars
+
+    scan = READERS[session.reader].operations["scan"]()
+
+    def sums(key: str) -> int:
+        columns = polars.col("field2", "field7", "field8", "field15")
+        return hash(tuple(scan(key).group_by("part").agg(columns.sum()).sort("part").collect().rows()))
+
+    sums(data.key if is_repeated else TABLE_REHEARSAL.key)
+    with session.timed():
+        return sums(data.key)

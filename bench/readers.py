@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bench import BUCKET, KIB, MIB
+from bench import BUCKET, KIB, MIB, daemons
 
 Open = Callable[[str], Any]
 ReadAsync = Callable[[str], Awaitable[Any]]
@@ -26,6 +26,7 @@ class Reader:
     connect: Callable[[], Open]
     seeks: bool = True
     downloads_all: bool = False
+    opens: bool = True  # if not, it has only its operations
     operations: dict[str, Callable[..., Any]] = field(default_factory=dict)  # what it does besides opening files
 
 
@@ -270,8 +271,27 @@ def msc() -> Open:
     return partial(msc.StorageClient(msc.StorageClientConfig.from_dict(settings, BUCKET)).open, mode="rb")
 
 
+def local_scan() -> Callable[[str], Any]:
+    import polars
+
+    return lambda key: polars.scan_parquet(local_path(key))
+
+
+def polars_scan() -> Callable[[str], Any]:
+    import polars
+
+    return lambda key: polars.scan_parquet(f"s3://{BUCKET}/{key}/")
+
+
+def polars_through_endpoint() -> Callable[[str], Any]:
+    os.environ.update(daemons.warmfs_endpoint())
+    return polars_scan()
+
+
 READERS = {
-    "local": Reader(local, operations={"read_async": local_async, "list": local_list, "zarr_store": local_path}),
+    "local": Reader(
+        local, operations={"read_async": local_async, "list": local_list, "zarr_store": local_path, "scan": local_scan}
+    ),
     "warmfs": Reader(
         warmfs,
         operations={
@@ -311,4 +331,9 @@ READERS = {
     ),
     "aws-crt": Reader(aws_crt, seeks=False),
     "msc": Reader(msc, downloads_all=True),
+    "warmfs-mount": Reader(partial(daemons.mounted, daemons.warmfs_mount)),
+    "rclone": Reader(partial(daemons.mounted, daemons.rclone)),
+    "s3fs-fuse": Reader(partial(daemons.mounted, daemons.s3fs_fuse)),
+    "warmfs-serve": Reader(local, operations={"scan": polars_through_endpoint}, opens=False),
+    "polars": Reader(local, operations={"scan": polars_scan}, opens=False),
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench import MIB
 
-Result = dict[str, Any]  # of one workload: summary, conditions, and an outcome for each reader
+Result = dict[str, Any]  # of one workload: summary, conditions, our reader's name, and an outcome for each reader
 
 
 def merge(runs: list[dict[str, Result]]) -> dict[str, Result]:
@@ -23,9 +23,8 @@ def merge(runs: list[dict[str, Result]]) -> dict[str, Result]:
 def contest(result: Result) -> tuple[str, float] | None:
     """The fastest peer and its time over warmfs's, if both finished."""
     times = {name: outcome["seconds"] for name, outcome in result["readers"].items() if "error" not in outcome}
-    ours = times.pop("warmfs", None)
-    for not_a_peer in ("local", "warm://"):
-        times.pop(not_a_peer, None)
+    ours = times.pop(result["ours"], None)
+    times = {name: seconds for name, seconds in times.items() if not name.startswith(("local", "warm"))}
     if ours is None or not times:
         return None
     best = min(times, key=times.__getitem__)
@@ -55,7 +54,7 @@ def as_markdown(results: dict[str, Result]) -> str:
         cells = [f"`{name}`", result["summary"]]
         if best := contest(result):
             peer, ratio = best
-            ours, theirs = result["readers"]["warmfs"], result["readers"][peer]
+            ours, theirs = result["readers"][result["ours"]], result["readers"][peer]
             cells += [f"{ours['seconds']:.2f} s", peer, f"{theirs['seconds']:.2f} s", f"{ratio:.2f}"]
             cells.append(f"{ours['cpu']:.2f} / {theirs['cpu']:.2f}")
             for figure, unit in (("requests", 1), ("bytes_sent", MIB), ("memory", MIB)):

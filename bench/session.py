@@ -1,20 +1,31 @@
 """What a pattern is given in the measured process: a way to open files, a clock and a memory meter."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench import KIB
+from bench import KIB, daemons
 from bench.readers import READERS
 
 
+def processes() -> list[Path]:
+    return [Path("/proc", str(pid)) for pid in ("self", *(daemon.pid for daemon in daemons.started))]
+
+
+def cpu_time() -> float:
+    fields = ((each / "stat").read_text().rpartition(")")[2].split() for each in processes()[1:])
+    return time.process_time() + sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
 class MemoryMeter:
-    """How far this process's resident memory has risen since the meter was made. Needs Linux."""
+    """How far the resident memory of this process and its daemons has risen since the meter was made. Needs Linux."""
 
     def __init__(self) -> None:
-        Path("/proc/self/clear_refs").write_text("5")  # lowers the recorded peak to the present size
+        for process in processes():
+            (process / "clear_refs").write_text("5")  # lowers the recorded peak to the present size
         self._idle = self._peak()
 
     def peak_growth(self) -> int:
@@ -22,7 +33,7 @@ class MemoryMeter:
 
     @staticmethod
     def _peak() -> int:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * KIB
+        return sum(int(re.findall(r"VmHWM:\s*(\d+)", (each / "status").read_text())[0]) for each in processes()) * KIB
 
 
 class Session:
@@ -42,9 +53,9 @@ class Session:
         """Times the block. Without `fresh_counts`, the traffic and memory of the reads before it count too."""
         if fresh_counts:
             self._zero()
-        start, cpu_start = time.perf_counter(), time.process_time()
+        start, cpu_start = time.perf_counter(), cpu_time()
         yield
-        self.seconds, self.cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        self.seconds, self.cpu_seconds = time.perf_counter() - start, cpu_time() - cpu_start
         self.memory = self._meter.peak_growth()
 
     def _zero(self) -> None:

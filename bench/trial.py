@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from bench import BUCKET, KIB, datasets
+from bench import BUCKET, KIB, daemons, datasets
 from bench.bucket import Bucket
 from bench.network import Conditions
 from bench.operations import REHEARSAL
@@ -49,6 +49,7 @@ def run_trial(workload: Workload, reader: str, conditions: Conditions, *, seed: 
                 process.kill()
                 process.join()
                 ours.close()
+                daemons.unmount(scratch)
     if "error" not in outcome and workload.check and (fault := workload.check(bucket, workload.data)):
         return {"error": fault}
     return outcome
@@ -58,8 +59,11 @@ def stock(data: datasets.Dataset | datasets.Tree) -> Bucket:
     WARM_UP.ensure()
     if isinstance(data, datasets.Tree):
         return Bucket(datasets.ROOT / BUCKET, [*data.inside(), *data.neighbours(), *REHEARSAL.inside()])
-    data.ensure()
-    return Bucket(datasets.ROOT / BUCKET, [], filter(Path.is_file, data.path.rglob("*")))
+    listed = [WARM_UP.path]
+    for each in {data, datasets.TABLE_REHEARSAL}:
+        each.ensure()
+        listed += [each.path, *each.path.rglob("*")]
+    return Bucket(datasets.ROOT / BUCKET, [], filter(Path.is_file, listed))
 
 
 def environment(url: str, scratch: str) -> dict[str, str]:

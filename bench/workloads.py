@@ -1,7 +1,7 @@
 """The workloads: a pattern, its data, its network and the peers that are competitive on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ class Workload:
     only_read: bool = False  # calls `read` and nothing else, so it suits a reader that cannot seek
     too_big_to_download: bool = False
     disk_cache: bool = False
+    ours: str = "warmfs"
     limit: float = 30  # seconds allowed for a run, at scale 1
     needs: str | None = None  # one of `Reader.operations`, if it opens no file
     reads: bool = True  # and so has a checksum to compare with a local read's
@@ -30,7 +31,11 @@ class Workload:
     def suits(self, reader: Reader) -> bool:
         if self.needs:
             return self.needs in reader.operations
-        return (reader.seeks or self.only_read) and not (reader.downloads_all and self.too_big_to_download)
+        return (
+            reader.opens
+            and (reader.seeks or self.only_read)
+            and not (reader.downloads_all and self.too_big_to_download)
+        )
 
 
 def catalogue(scale: int) -> dict[str, Workload]:
@@ -40,7 +45,8 @@ def catalogue(scale: int) -> dict[str, Workload]:
     table = Dataset(datasets.parquet_table, (16, 100_000, 100_000))
     photos = Dataset(datasets.zip_archive, (2000,))
     folder, cube = Dataset(datasets.photos, (scale * 300,)), Dataset(datasets.zarr_cube, (128,))
-    return {
+    hive = Dataset(datasets.hive_table, (32, 100_000))
+    workloads = {
         "stream": Workload(
             f"{scale * 512:,} MiB from start to end, 1 MiB a read",
             patterns.stream,
@@ -251,4 +257,25 @@ def catalogue(scale: int) -> dict[str, Workload]:
             reads=False,
             limit=120,  # s3fs alone comes close to the usual limit
         ),
+        "polars_cold": Workload(
+            "polars sums 4 columns in 20 over a hive folder of 32 files, through the endpoint or direct",
+            many_files.polars_scan,
+            hive,
+            ("polars",),
+            ours="warmfs-serve",
+            needs="scan",
+        ),
+        "polars_warm": Workload(
+            "The same scan, a second time",
+            partial(many_files.polars_scan, is_repeated=True),
+            hive,
+            ("polars",),
+            ours="warmfs-serve",
+            needs="scan",
+        ),
     }
+    for name in ("stream", "hdf5", "parquet", "zip_members", "small_files"):
+        workloads[f"mount_{name}"] = replace(
+            workloads[name], summary=f"`{name}` on a mount", ours="warmfs-mount", peers=("rclone", "s3fs-fuse")
+        )
+    return workloads

@@ -175,6 +175,19 @@ class BlockReader:
             token.cancelled = True
         return pieces
 
+    def announce(self, offset: int, end: int, sharers: int, token: Demand) -> int:
+        """Starts fetching a range that will be read in pieces, within a share of the window. Returns how far."""
+        engine, file = self.engine, self.file
+        if not engine.table.cache_enabled or file.sequential or not engine.scheduler.runs_in_background:
+            return end
+        count = max(self._readahead().window_limit() // sharers, 1)
+        end = min(end, (offset // file.block_size + count) * file.block_size)
+        length = run_length(
+            len(blocks_of(offset, end, file.block_size)), file.block_size, engine.services.width(file.key)
+        )
+        engine.mutex.post(self._request, (offset, end), length, token)
+        return end
+
     def load(self, after_batch: Callable[[], object]) -> ReadSteps[None]:
         """Brings the whole file into every tier, as blocks that are meant to stay."""
         file, self._evictor.keep = self.file, True

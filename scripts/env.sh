@@ -1,7 +1,7 @@
 # Sourced by the scripts. Sets `root`, puts the programs in .tools on PATH, and defines `in_group`.
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-PATH="$PATH:$root/.tools/bin:$root/.tools/minio/bin:$root/.tools/azurite/node_modules/.bin"
+PATH="$PATH:$root/.tools/bin:$root/.tools/minio/bin:$root/.tools/rclone/bin:$root/.tools/azurite/node_modules/.bin"
 export PATH
 export UV_COMPILE_BYTECODE=1 # as pip does; else each test's child processes may compile botocore anew
 unset VIRTUAL_ENV # the project has its own, in .venv

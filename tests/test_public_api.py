@@ -21,6 +21,7 @@ import warmfs.testing
 from warmfs._aio.file import AsyncFile
 from warmfs._cli import cli
 from warmfs._files.reader import BinaryReader
+from warmfs._serve.endpoint import Endpoint
 from warmfs.core.metrics import METRICS
 from warmfs.core.sync.slots import Slots
 from warmfs.registry.retry import Context
@@ -91,6 +92,8 @@ def surface():
         if name[0] != "_" and callable(member)
     )
     yield from (f"async file: {name}" for name in ("info",) if hasattr(AsyncFile, name))
+    yield from (f"endpoint: {name}" for name, _ in members(Endpoint) if name != "__init__")
+    yield f"endpoint: url{signature(Endpoint.url)}"
     yield from (f"plugin context: {name}" for name in ("timeout",) if hasattr(Context, name))
     yield f"plugin context: slots.take{signature(Slots.take)}"
     entry_points = distribution("warmfs").entry_points

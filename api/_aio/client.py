@@ -6,11 +6,10 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from warmfs._aio import loops, reads, writer
+from warmfs._aio import writer
 from warmfs._aio.decompressing import DecompressedReader
 from warmfs._aio.file import AsyncFile, Opening
 from warmfs._aio.local_copy import local_path
-from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._aio.read_many import Uris, read_many
 from warmfs._aio.reader import AsyncReader
 from warmfs._aio.text import AsyncTextReader
@@ -20,6 +19,8 @@ from warmfs._files.modes import parse_mode
 from warmfs._files.typed import ReadBinary, ReadText, WriteBinary, WriteText
 from warmfs._files.writer import check_bytes, open_binary_writer, open_writer
 from warmfs._locator import Locator
+from warmfs._loop import loops, reads
+from warmfs._loop.offload import in_thread, iterate_in_thread
 from warmfs._ops import prefetching, reading
 from warmfs._ops.sync.running import Sync
 from warmfs._ops.tree import MISSING

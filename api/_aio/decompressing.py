@@ -4,12 +4,12 @@ import os
 from collections import deque
 from typing import Any
 
-from warmfs._aio import loops
 from warmfs._aio.file import AsyncFile
-from warmfs._aio.offload import Call, in_thread
 from warmfs._files.compression import bad_data_errors, decompressor
 from warmfs._files.decoding import damaged
 from warmfs._files.positions import read_limit, seek_target, size_limit
+from warmfs._loop import loops
+from warmfs._loop.offload import Call, in_thread
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**18

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
-from warmfs._aio import reads
-from warmfs._aio.offload import Call, in_thread
 from warmfs._locator import Locator
+from warmfs._loop import reads
+from warmfs._loop.offload import Call, in_thread
 from warmfs._ops.local_copy import hold
 from warmfs.cache.task import CancelToken
 from warmfs.core.uri import UriLike

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 
-from warmfs._aio import reads
 from warmfs._locator import Locator
+from warmfs._loop import reads
 from warmfs._ops import reading
 from warmfs._ops.read_many import Fetched, Window, each_uri
 from warmfs.core.errors import Error

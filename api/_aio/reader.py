@@ -2,10 +2,10 @@
 
 import os
 
-from warmfs._aio import loops, reads
 from warmfs._aio.file import AsyncFile
 from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs._files.version_pin import VersionPin
+from warmfs._loop import loops, reads
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.block_reader import BlockReader
 from warmfs.core.file_info import LARGEST_FILE, FileInfo

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from warmfs._aio import loops
 from warmfs._aio.file import AsyncFile
 from warmfs._files.modes import Mode
 from warmfs._files.positions import read_limit, size_limit
+from warmfs._loop import loops
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**17

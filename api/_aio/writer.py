@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from warmfs._aio.file import AsyncFile
-from warmfs._aio.offload import Call
 from warmfs._files.writer import BinaryWriter, TextWriter
 from warmfs._leftovers import BRIEFLY
+from warmfs._loop.offload import Call
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.sync.completion import Completion
 

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import click
 
-from warmfs._cli import assignments, copying, files, removing
+from warmfs._cli import assignments, copying, files, removing, serving
 from warmfs._cli.output import info_row, progress, show_json, show_table, shown_time
 from warmfs._client import Client
 from warmfs._default import default_client
 from warmfs._install import child_environment
-from warmfs._internals import ClientInternals
+from warmfs._internals import ClientInternals, uri_to_serve
 from warmfs._locator import join
 from warmfs.core.errors import Error, FailedPreconditionError, InvalidArgumentError, printable
 from warmfs.core.summary import as_size
@@ -212,6 +212,25 @@ def prefetch(uris: tuple[str, ...]) -> None:
     """Bring files, folders or globs into the disk cache."""
     _require_disk_cache(internals := _configured_for(*uris))
     files.prefetch(internals, uris)
+
+
+@cli.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=0, type=click.IntRange(0, 65535), help="By default, any free one.")
+@_takes_options
+@click.argument("uris", metavar="[NAME=]URI...", nargs=-1, required=True)
+def serve(uris: tuple[str, ...], host: str, port: int) -> None:
+    """Offer folders as read-only S3 buckets, and print the variables that point a program at them."""
+    serving.serve(_configured_for(*map(uri_to_serve, uris)), uris, host, port)
+
+
+@cli.command()
+@_takes_options
+@click.argument("uri")
+@click.argument("folder")
+def mount(uri: str, folder: str) -> None:
+    """Show the folder URI, read-only, as the local FOLDER, until interrupted."""
+    serving.mount(_configured_for(uri), uri, folder)
 
 
 @cli.group(no_args_is_help=False)

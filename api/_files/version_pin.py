@@ -1,5 +1,6 @@
 """Finds out which version of a file to read, and holds a reader to it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -20,6 +21,13 @@ def stat(runtime: Runtime, file: ResolvedUri) -> FileInfo:
     if not file.remote.handle.kind.cacheable:
         return file.remote.stat()
     return file_reader.stat(runtime.engine, file.remote, file.read_options)
+
+
+def stat_with_size(runtime: Runtime, file: ResolvedUri) -> FileInfo:
+    """If the store gives no size, the file is read to learn it."""
+    if (info := stat(runtime, file)).size is not None:
+        return info
+    return read_once(runtime, file, 0, None, lambda reader: dataclasses.replace(reader.file.info, size=reader.size()))
 
 
 def read_once(

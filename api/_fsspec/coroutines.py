@@ -11,10 +11,10 @@ from fsspec.asyn import AbstractAsyncStreamedFile, AsyncFileSystem, get_loop
 
 from warmfs._aio.client import AsyncInternals
 from warmfs._aio.file import AsyncFile
-from warmfs._aio.offload import in_thread, iterate_in_thread
 from warmfs._fsspec.batching import RangeGroups, kept_results, raise_first
 from warmfs._fsspec.paths import is_one_path
 from warmfs._fsspec.transfers import TransferFileSystem
+from warmfs._loop.offload import in_thread, iterate_in_thread
 from warmfs._ops.tree import MISSING
 from warmfs._storage_options import TUNING
 from warmfs.core.errors import InvalidArgumentError, IsDirectoryError

@@ -11,8 +11,8 @@ from fsspec.implementations.dirfs import DirFileSystem
 
 import warmfs
 from tests.servers.fake_store import WAIT, pattern
-from warmfs._aio.offload import MOST_CALLS
 from warmfs._fsspec import WarmFileSystem
+from warmfs._loop.offload import MOST_CALLS
 
 DATA = pattern(2**20)
 BUILT_ON_OURS = {"_size", "_sizes", "_process_limits"}

@@ -15,12 +15,12 @@ import pytest
 import warmfs
 from tests.servers.fake_store import WAIT, pattern
 from warmfs import _default
-from warmfs._aio.offload import MOST_CALLS
+from warmfs._loop.offload import MOST_CALLS
 from warmfs.cache.spans import RANGES_AT_ONCE, merged_spans
 
 BLOCK = 2**16
 DATA = pattern(100 * BLOCK + 5)
-NO_IO = {"configure", "get_option", "list_options", "metrics", "register", "schemes", "unregister", "close"}
+NO_IO = {"serve", "configure", "get_option", "list_options", "metrics", "register", "schemes", "unregister", "close"}
 
 
 @pytest.fixture(params=["cached", "local"])
@@ -165,7 +165,7 @@ async def test_calls_on_threads_are_bounded_and_one_slow_host_does_not_hold_up_a
 
 async def test_reads_that_never_wait_let_other_tasks_run(aio, store, monkeypatch):
     await aio.prefetch(uri := store.put("f", DATA))
-    monkeypatch.setattr("warmfs._aio.loops._LONGEST_TURN", -1)
+    monkeypatch.setattr("warmfs._loop.loops._LONGEST_TURN", -1)
     async with aio.open(uri) as file:
         for read in file.read(10), file.readline(), file.readline(), aio.read(uri):
             asyncio.get_running_loop().call_soon((ran := threading.Event()).set)
@@ -179,8 +179,8 @@ async def test_tasks_that_never_wait_share_one_turn(aio, store, monkeypatch):
             reads.append(await file.pread(offset, 1))
 
     reads, longest = [], 0
-    monkeypatch.setattr("warmfs._aio.loops.monotonic", lambda: len(reads) * 1e-5)  # so a turn is 100 reads
-    monkeypatch.setattr("warmfs._aio.loops._turn.began", 0)
+    monkeypatch.setattr("warmfs._loop.loops.monotonic", lambda: len(reads) * 1e-5)  # so a turn is 100 reads
+    monkeypatch.setattr("warmfs._loop.loops._turn.began", 0)
     await aio.prefetch(uri := store.put("f", DATA))
     async with aio.open(uri) as file:
         workers = asyncio.gather(*(work(file) for _ in range(50)))
@@ -243,7 +243,7 @@ async def test_very_many_ranges_are_checked_and_sorted_between_other_tasks(aio, 
         return merged_spans(batch, *arguments)
 
     ranges, taken, longest, turns = Ranges((at * 7919 % len(DATA), 3) for at in range(5000)), [], [], 0
-    monkeypatch.setattr("warmfs._aio.loops._LONGEST_TURN", -1)
+    monkeypatch.setattr("warmfs._loop.loops._LONGEST_TURN", -1)
     monkeypatch.setattr("warmfs.cache.block_reader.merged_spans", merged)
     reading = asyncio.create_task(aio.read_ranges(store.put("f", DATA), ranges))
     while not reading.done():

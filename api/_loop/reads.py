@@ -8,11 +8,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from warmfs._aio import loops
-from warmfs._aio.offload import in_thread
 from warmfs._files import version_pin
 from warmfs._files.version_pin import MOST_FRESH_STARTS, VersionPin
 from warmfs._locator import Locator
+from warmfs._loop import loops
+from warmfs._loop.offload import in_thread
 from warmfs._ops.reading import Read
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.cache import opening
@@ -57,11 +57,12 @@ async def read_once(runtime: Runtime, file: ResolvedUri, read: Read[T]) -> T:
     return await in_thread(lambda: read.run(runtime, file), file.remote.uri)
 
 
-async def pin_version(runtime: Runtime, file: ResolvedUri) -> VersionPin:
+async def pin_version(runtime: Runtime, file: ResolvedUri, offset: int = 0, size: int | None = None) -> VersionPin:
+    """With `size`, it is for that one read."""
     pin = functools.partial(VersionPin, runtime, lambda: file, may_block=False)
     if file.remote.handle.kind.cacheable:
         with contextlib.suppress(FileChangedError, StalledError):
-            return pin(opened=await _open_reader(runtime, file))
+            return pin(opened=await _open_reader(runtime, file, offset, size))
     return await in_thread(pin, file.remote.uri, VersionPin.close)
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
-from warmfs._aio import loops
+from warmfs._loop import loops
 from warmfs.core.process import collector
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Completion
