@@ -55,7 +55,7 @@ def rclone(point: Path) -> subprocess.Popen[str]:
 
 
 def s3fs_fuse(point: Path) -> subprocess.Popen[str]:
-    store = f"ro,url={os.environ['AWS_ENDPOINT_URL']},use_path_request_style,listobjectsv2,compat_dir"
+    store = f"ro,url={os.environ['AWS_ENDPOINT_URL']},use_path_request_style,listobjectsv2"
     tuning = "parallel_count=32,multipart_size=8,dbglevel=crit"
     trust = os.environ.get("AWS_CA_BUNDLE", "")
     return start("s3fs", BUCKET, point, "-f", "-o", f"{store},{tuning}", CURL_CA_BUNDLE=trust)

@@ -14,7 +14,8 @@ from warmfs.core.source import FileKey, Source
 
 _FILES_IN_A_SERIES = 2  # that were read through, after which the next probably is too
 _LEAST_MEMORY_FOR_SCANS = 128 * 2**20
-_READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz", ".whl")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_READ_FROM_THE_END = (*PARQUET_SUFFIXES, ".orc", ".zip", ".npz", ".whl")
 
 
 def stat(engine: Engine, source: Source, options: ReadOptions) -> ReadSteps[FileInfo]:

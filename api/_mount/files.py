@@ -3,8 +3,11 @@
 import threading
 
 from warmfs._files.version_pin import VersionPin
+from warmfs.cache.opening import PARQUET_SUFFIXES
+from warmfs.cache.prefetch.parquet.hints import MAGIC
 
 _MOST_RUNS = 16
+_LONGEST_WAIT = 0.05  # for a block whose reply has begun
 
 
 class OpenFile:
@@ -14,6 +17,13 @@ class OpenFile:
         self.pin = pin
         self._lock = threading.Lock()
         self._run_starts: dict[int, int] = {}  # by where the run has got to
+
+    def is_parquet(self) -> bool:
+        """By its name, or by the first bytes if opening it has brought them. It makes no request."""
+        file = self.pin.current().file
+        if file.block_count > 1 and (arriving := file.pending.get(0)):
+            arriving.wait_through_stalls(_LONGEST_WAIT)
+        return file.key.path.lower().endswith(PARQUET_SUFFIXES) or file.peek(0, len(MAGIC)) == MAGIC
 
     def read(self, offset: int, size: int) -> bytes:
         with self._lock:

@@ -4,6 +4,7 @@ import enum
 import functools
 import os
 import stat
+import sys
 from struct import Struct
 
 from warmfs.core.arithmetic import ceil_div
@@ -20,12 +21,13 @@ READ = Struct("=QQI")  # handle, offset, size
 NUMBER = Struct("=Q")
 FORGOTTEN = Struct("=QQ")  # inode, count
 
-_INIT_REQUEST, _INIT_REPLY = Struct("=IIII"), Struct("=IIIIHHIIH34x")
+_INIT_REQUEST, _INIT_REPLY = Struct("=IIII"), Struct("=IIIIHHIIH2xI28x")
 _ATTRIBUTES = Struct("=6Q10I")
 _ENTRY, _VALIDITY = Struct("=QQQQII"), Struct("=QI4x")
 _DIRENT, _OPENED, _STATFS, _FORGET_NAME = Struct("=QQII"), Struct("=QI4x"), Struct("=40xIII28x"), Struct("=QI4x")
 
 _ASYNC_READ, _READDIRPLUS, _PARALLEL_DIROPS, _MAX_PAGES = 1, 1 << 13, 1 << 18, 1 << 22
+_MORE_FLAGS, _DIRECT_IO_ALLOW_MMAP = 1 << 30, 1 << 4  # the second is among those further flags
 _DIRECT_IO, _KEEP_CACHE = 1, 2
 _INVALIDATE_ENTRY = 3
 _FOR_EVER = 2**31  # seconds; an inode is one version, so its attributes never change
@@ -48,10 +50,17 @@ class Operation(enum.IntEnum):
     READDIRPLUS = 44
 
 
+def can_map_uncached(request: bytes) -> bool:
+    """Whether the kernel that sent this INIT can map a file whose reads pass its page cache by. Linux 6.6 can."""
+    more = int.from_bytes(request[_INIT_REQUEST.size :][:4], sys.byteorder)
+    return bool(_INIT_REQUEST.unpack_from(request)[3] & _MORE_FLAGS and more & _DIRECT_IO_ALLOW_MMAP)
+
+
 def initialised(request: bytes) -> bytes:
     _, _, readahead, offered = _INIT_REQUEST.unpack_from(request)
-    wanted = offered & (_ASYNC_READ | _READDIRPLUS | _PARALLEL_DIROPS | _MAX_PAGES)
-    return _INIT_REPLY.pack(7, 31, readahead, wanted, _MOST_IN_BACKGROUND, _MOST_IN_BACKGROUND, 4096, 1, 256)
+    wanted = offered & (_ASYNC_READ | _READDIRPLUS | _PARALLEL_DIROPS | _MAX_PAGES | _MORE_FLAGS)
+    more = _DIRECT_IO_ALLOW_MMAP * can_map_uncached(request)
+    return _INIT_REPLY.pack(7, 31, readahead, wanted, _MOST_IN_BACKGROUND, _MOST_IN_BACKGROUND, 4096, 1, 256, more)
 
 
 def attributes(inode: int, info: FileInfo) -> bytes:

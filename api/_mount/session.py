@@ -45,8 +45,9 @@ class Session:
         self._files: dict[int, OpenFile] = {}
         self._folders: dict[int, _OpenFolder] = {}
         self._ended = threading.Event()
+        self._can_map_uncached = False
         self._operations: dict[int, Callable[[int, bytes], bytes | None]] = {
-            Operation.INIT: lambda _, body: protocol.initialised(body),
+            Operation.INIT: self._initialise,
             Operation.STATFS: lambda *_: protocol.statistics(),
             Operation.GETATTR: lambda inode, _: protocol.attributes(inode, self._inodes[inode].info),
             Operation.FORGET: lambda inode, body: self._inodes.forget(inode, *protocol.NUMBER.unpack_from(body)),
@@ -93,6 +94,10 @@ class Session:
             with contextlib.suppress(OSError):  # nobody waits for it any more
                 os.writev(self._device, (head, reply or b""))
 
+    def _initialise(self, _: int, body: bytes) -> bytes:
+        self._can_map_uncached = protocol.can_map_uncached(body)
+        return protocol.initialised(body)
+
     def _forget_many(self, _: int, body: bytes) -> None:
         for inode, count in protocol.FORGOTTEN.iter_unpack(body[protocol.NUMBER.size :]):
             self._inodes.forget(inode, count)
@@ -108,7 +113,9 @@ class Session:
 
     def _open(self, inode: int, _: bytes) -> bytes:
         pin, is_cached = self._filesystem.open(self._inodes[inode])
-        self._files[handle := self._new_handle()] = OpenFile(pin)
+        file = self._files[handle := self._new_handle()] = OpenFile(pin)
+        if self._can_map_uncached and file.is_parquet():
+            is_cached = False  # the kernel's readahead would run into the next column, and so pass for a use of it
         return protocol.opened(handle, is_cached=is_cached)
 
     def _read(self, _: int, body: bytes) -> bytes:

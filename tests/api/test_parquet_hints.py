@@ -123,6 +123,15 @@ def test_a_column_is_advised_by_its_exact_bytes():
     assert [(offset, offset + size) for offset, size in ranges[:-1]] == chunks[1 : len(ranges)]
 
 
+def test_a_buffer_that_runs_past_each_chunk_is_foreseen():
+    data = written()
+    chunks, hints = [group[2] for group in chunks_of(data)], hints_for(data)
+    ranges = hints.advise(chunks[0][0], chunks[0][1] - 100, PLENTY)
+    ranges += hints.advise(chunks[0][1] - 100, chunks[0][1] + 700, PLENTY)
+    advised = {at for offset, size in ranges for at in range(offset, offset + size)}
+    assert all(advised >= set(range(start, end + 700)) for start, end in chunks[1:])
+
+
 def test_a_coalesced_read_teaches_all_its_columns():
     reads = [(group[1][0], group[3][1]) for group in chunks_of(written())]
     assert replay(written(), reads) == (blocks_of(reads[1:]), blocks_of(reads[:1]))

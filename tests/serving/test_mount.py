@@ -33,6 +33,8 @@ import mmap, sys, h5py, pyarrow.parquet as pq, safetensors.numpy
 for folder in sys.argv[1:]:
     with open(f"{folder}/large", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
         sample = mapped[::99991].hex()
+    with open(f"{folder}/d/t.parquet", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        sample += mapped[::9973].hex()
     table, weights = pq.read_table(f"{folder}/d/t.parquet"), safetensors.numpy.load_file(f"{folder}/d/e/w.safetensors")
     print(sample, sum(table["x"].to_pylist()), h5py.File(f"{folder}/d/a.h5")["x"][:].sum(), weights["x"].sum())
 """

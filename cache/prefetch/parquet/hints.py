@@ -9,7 +9,7 @@ from warmfs.cache.prefetch.hints import Peek
 from warmfs.cache.prefetch.parquet import thrift
 from warmfs.core.arithmetic import ceil_div, round_up
 
-_MAGIC = b"PAR1"  # a file with an encrypted footer ends otherwise
+MAGIC = b"PAR1"  # a file with an encrypted footer ends otherwise
 _TRAILER = 8  # the footer's length, then the magic
 _LARGEST_FOOTER = 16 * 2**20
 _LARGEST_ENTRY = 256 * 2**10  # the schema, or one row group: more takes longer to parse than a round trip
@@ -65,7 +65,7 @@ def footer_length(size: int, peek: Peek) -> int | None:
     if (trailer := peek(max(size - _TRAILER, 0), _TRAILER)) is None:
         return None
     length = int.from_bytes(trailer[:4], "little")
-    return length if trailer[4:] == _MAGIC and length <= min(_LARGEST_FOOTER, size - _TRAILER - len(_MAGIC)) else 0
+    return length if trailer[4:] == MAGIC and length <= min(_LARGEST_FOOTER, size - _TRAILER - len(MAGIC)) else 0
 
 
 class _Footer:
@@ -122,7 +122,7 @@ class _Footer:
             self._data = b""
         if filled := [chunk for chunk in chunks if chunk[1]]:
             end = max(stop for _, stop in filled)
-            if min(filled)[0] < (self._ends[-1] if self._ends else len(_MAGIC)) or end > self.start:
+            if min(filled)[0] < (self._ends[-1] if self._ends else len(MAGIC)) or end > self.start:
                 raise ValueError("a row group is out of place")
             self.groups.append(chunks)
             self._ends.append(end)
@@ -146,13 +146,14 @@ class ParquetHints:
 
     def __init__(self, size: int, block_size: int, peek: Peek) -> None:
         self._size, self._block_size, self._peek = size, block_size, peek
-        self._possible = len(_MAGIC) + _TRAILER < size <= _MOST_BLOCKS * block_size
+        self._possible = len(MAGIC) + _TRAILER < size <= _MOST_BLOCKS * block_size
         self.columns_read: frozenset[int] = frozenset()
         self._footer: _Footer | None = None
         self._columns: dict[int, _Column] = {}
         self._blocks = bytearray()  # the state of each
         self._parts: dict[int, _Chunk] = {}  # what was advised or read of a block, if not all of it
         self._advised_to = self._blocks_read = 0
+        self._overrun = 0  # how far past a chunk's end the reader's buffer may read
         self._shuffled = False  # a column was read backwards, so its gaps are threads out of turn, not a filter
         self._copied_to: int | None = None  # the end of a run of reads from the file's first byte
 
@@ -184,9 +185,9 @@ class ParquetHints:
     def _is_copy(self, offset: int, end: int) -> bool:
         """Whether the file is being read from its magic straight on, as by a program that knows no columns."""
         copied_to, self._copied_to = self._copied_to, None
-        if offset < len(_MAGIC):
+        if offset < len(MAGIC):
             self._copied_to = end
-        elif copied_to is not None and offset > len(_MAGIC):
+        elif copied_to is not None and offset > len(MAGIC):
             # Reads go unseen up to the next block, so the next one seen holds that block's first byte.
             boundary = round_up(copied_to, self._block_size)
             if copied_to <= offset <= boundary < end:
@@ -217,6 +218,7 @@ class ParquetHints:
             self._learn(footer, group, column, fresh / len(used))
         self.columns_read |= {column for _, column in used}
         group, column = used[-1]
+        self._learn_overrun(end - footer.groups[group][column][1])
         oldest = used[0][0] - _RECENT_GROUPS
         if self._shuffled:
             oldest -= _SHUFFLED_GROUPS
@@ -259,6 +261,12 @@ class ParquetHints:
         if column.step:
             column.credit += blocks * column.gain
 
+    def _learn_overrun(self, length: int) -> None:
+        if self._overrun < length <= self._block_size:
+            self._overrun = min(1 << (length - 1).bit_length(), self._block_size)
+            for each in self._columns.values():  # what was advised of them ends too early
+                each.next = min(each.next, each.latest + each.step)
+
     def _was_read(self, chunk: _Chunk) -> bool:
         """Judged by blocks, since a read within a block that was read before goes unseen."""
         first, stop = self._span(chunk)
@@ -279,8 +287,9 @@ class ParquetHints:
         """Adds a chunk's blocks from `here` on, until `wanted` has `room` of them. True if none is left out."""
         if chunk[0] >= chunk[1]:
             return True
+        chunk = chunk[0], min(chunk[1] + self._overrun, self._size)
         index, stop = self._span(chunk)
-        for edge in index, stop - 1:  # it may share these with chunks that were advised or read before
+        for edge in index, max(stop - 2, index), stop - 1:  # it may share these with what was advised or read before
             if edge >= here - 1 and self._blocks[edge] != _UNKNOWN and self._add_part(edge, chunk):
                 wanted.append(edge)
         while (index := self._blocks.find(_UNKNOWN, max(index, here), stop)) >= 0:
