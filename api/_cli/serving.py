@@ -16,7 +16,8 @@ from warmfs.core.errors import printable
 
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        show_error(self.format(record))
+        with contextlib.suppress(OSError):  # a closed pipe must not keep a request from being answered
+            show_error(self.format(record))
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 
 from warmfs._locator import Locator
-from warmfs._mount.attaching import attached
+from warmfs._mount.attaching import attached, require_free
 from warmfs._mount.filesystem import Filesystem
 from warmfs._mount.session import Session
 from warmfs._ops.paths import WEB
@@ -21,6 +21,7 @@ def mount(locate: Locator, uri: str, folder: str, ready: Callable[[], None]) -> 
     """Returns when the folder is unmounted from outside. An exception, such as that of Ctrl-C, unmounts it."""
     tree, place = Subtree(locate, uri), os.path.realpath(os.path.expanduser(folder))
     remote = tree.top.remote
+    require_free(place)
     if not os.path.isdir(place):
         raise NotDirectoryError(f"{folder}: there is no such folder to mount on; make it first", filename=folder)
     source = remote.path if remote.handle.scheme == "file" else None

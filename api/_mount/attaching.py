@@ -2,15 +2,29 @@
 
 import contextlib
 import os
+import re
+import select
 import shutil
 import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from warmfs.core.errors import FailedPreconditionError, UnsupportedError
 
 _OPTIONS = "ro,nosuid,nodev,fsname=warmfs,subtype=warmfs"
+
+
+class _Mount(NamedTuple):
+    number: bytes
+    kind: bytes
+
+
+def require_free(folder: str) -> None:
+    """A second mount would hide the first, which could then not be unmounted. It may also be a killed one's."""
+    if (mount := _top_mount(folder)) and mount.kind == b"fuse.warmfs":
+        raise FailedPreconditionError(f"{folder}: it is a warmfs mount already; end that with `fusermount3 -u`")
 
 
 @contextlib.contextmanager
@@ -20,13 +34,31 @@ def attached(folder: str) -> Iterator[int]:
         raise UnsupportedError("mounting needs Linux; on other systems, use `warmfs serve`")
     if not (program := shutil.which("fusermount3") or shutil.which("fusermount")):
         raise UnsupportedError("mounting needs FUSE; install the package fuse3, as with `apt-get install fuse3`")
-    device = None
+    device = ours = None
     try:
         device = _mount(program, folder)
+        ours = _top_mount(folder)
         yield device
     finally:
-        if device is not None:  # lazily, since a program may still have a file open
+        # After an unmount from outside, whatever is on the folder now is someone else's.
+        if device is not None and _is_connected(device) and ours in (None, _top_mount(folder)):
+            # Lazily, since a program may still have a file open.
             subprocess.run([program, "-u", "-q", "-z", "--", folder], check=False, capture_output=True)
+
+
+def _is_connected(device: int) -> bool:
+    (poll := select.poll()).register(device, select.POLLERR)
+    return not poll.poll(0)
+
+
+def _top_mount(folder: str) -> _Mount | None:
+    """It asks no filesystem, since a mount may not answer."""
+    place, found = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % ord(match[0]), os.fsencode(folder)), None
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
+        for line in table:
+            if (fields := line.split(b" "))[4] == place:
+                found = _Mount(fields[0], fields[fields.index(b"-") + 1])
+    return found
 
 
 def _mount(program: str, folder: str) -> int:

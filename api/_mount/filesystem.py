@@ -17,7 +17,13 @@ from warmfs._ops.subtree import Subtree
 from warmfs._ops.tree import MISSING, Pairs
 from warmfs._runtime import ResolvedUri
 from warmfs.cache.file_reader import FileReader
-from warmfs.core.errors import FailedPreconditionError, IsDirectoryError, PermissionDeniedError, printable
+from warmfs.core.errors import (
+    FailedPreconditionError,
+    IsDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    printable,
+)
 from warmfs.core.file_info import FileInfo, same_file
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.registry.options.core import ScopedOptions
@@ -57,13 +63,15 @@ class Filesystem:
         """The inode, counted, and for how long the name may be taken to lead to it."""
         if len(name.encode(errors="surrogateescape")) > LONGEST_NAME:
             raise OSError(errno.ENAMETOOLONG, "the name is too long")
+        if self._has_literal_keys and name != name.encode(errors="replace").decode():
+            raise NotFoundError("a key is always Unicode")
         file, began = self._file(parent.key + name), time.monotonic()
         known, pin = self.inodes.latest(parent, name), None
         if self._is_folder(parent.key + name, was_one=bool(known and known.info.is_dir)):
             info = self._folder
         else:
             # A name that no listing gave is nearly always opened next, and one request can do for both.
-            pin = self._try_to_open(file) if not (known and known.info.version) else None
+            pin = self._try_to_open(file) if not (parent.was_listed or (known and known.info.version)) else None
             info = _sized(pin) if pin else version_pin.stat_with_size(self._runtime, file)
             if info.is_dir or (
                 info.size == 0 and self._has_literal_keys and self._is_folder(parent.key + name, was_one=True)
@@ -115,6 +123,7 @@ class Filesystem:
             (name, self._folder if info.is_dir else info) for name, info in sorted(found.items(), key=lambda it: it[0])
         ]
         self._tree.expect(folder.key + name for name, info in entries if not info.is_dir)
+        folder.was_listed = True
         return Listing(entries, valid_until)
 
     def close_unused(self) -> None:
@@ -131,6 +140,7 @@ class Filesystem:
         except MISSING:
             if folder.key:
                 raise
+        self._tree.require_top()
         return iter(())  # the top of the mount stays, though its last key has gone
 
     def _file(self, key: str) -> ResolvedUri:

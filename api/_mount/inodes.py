@@ -8,6 +8,10 @@ from warmfs._mount.protocol import ROOT
 from warmfs.core.file_info import FileInfo, is_same_version
 
 
+def serial_of(key: str) -> int:
+    return hash(key) % 2**63 or ROOT
+
+
 @dataclass(slots=True, eq=False)
 class Inode:
     number: int
@@ -15,6 +19,12 @@ class Inode:
     key: str  # a folder's is empty or ends in "/"
     info: FileInfo
     references: int = 0  # the kernel's
+    was_listed: bool = False
+
+    @property
+    def serial(self) -> int:
+        """What programs see as its number. All versions of a name have the same, or `cp` would refuse to copy."""
+        return serial_of(self.key)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,6 @@ from warmfs.core.file_info import FileInfo
 ROOT = 1
 LONGEST_NAME = 255
 LONGEST_REQUEST = 2**14  # nothing is written, so only names and lists of forgotten inodes come
-UNKNOWN_INODE = 2**32 - 1
 
 REQUEST = Struct("=IIQQ16x")  # length, operation, number, inode
 REPLY = Struct("=IiQ")  # length, negative errno, number
@@ -63,19 +62,19 @@ def initialised(request: bytes) -> bytes:
     return _INIT_REPLY.pack(7, 31, readahead, wanted, _MOST_IN_BACKGROUND, _MOST_IN_BACKGROUND, 4096, 1, 256, more)
 
 
-def attributes(inode: int, info: FileInfo) -> bytes:
-    return _VALIDITY.pack(_FOR_EVER, 0) + _attributes(inode, info)
+def attributes(serial: int, info: FileInfo) -> bytes:
+    return _VALIDITY.pack(_FOR_EVER, 0) + _attributes(serial, info)
 
 
-def entry(inode: int, info: FileInfo, valid_for: float) -> bytes:
+def entry(inode: int, serial: int, info: FileInfo, valid_for: float) -> bytes:
     """With the inode 0, it tells the kernel nothing."""
     seconds, nanoseconds = _split(valid_for)
-    return _ENTRY.pack(inode, 0, seconds, _FOR_EVER, nanoseconds, 0) + _attributes(inode, info)
+    return _ENTRY.pack(inode, 0, seconds, _FOR_EVER, nanoseconds, 0) + _attributes(serial, info)
 
 
-def folder_entry(name: bytes, next_offset: int, inode: int, info: FileInfo, valid_for: float) -> bytes:
-    head = _DIRENT.pack(inode or UNKNOWN_INODE, next_offset, len(name), _mode(info) >> 12)
-    return entry(inode, info, valid_for) + head + name + bytes(-len(name) % 8)
+def folder_entry(name: bytes, next_offset: int, inode: int, serial: int, info: FileInfo, valid_for: float) -> bytes:
+    head = _DIRENT.pack(serial, next_offset, len(name), _mode(info) >> 12)
+    return entry(inode, serial, info, valid_for) + head + name + bytes(-len(name) % 8)
 
 
 def folder_entry_size(name: bytes) -> int:
@@ -96,10 +95,10 @@ def forget_name(parent: int, name: bytes) -> bytes:
     return REPLY.pack(REPLY.size + len(body), _INVALIDATE_ENTRY, 0) + body
 
 
-def _attributes(inode: int, info: FileInfo) -> bytes:
+def _attributes(serial: int, info: FileInfo) -> bytes:
     size, (seconds, nanoseconds) = 0 if info.is_dir else info.size or 0, _split(info.mtime or 0)
     times = (seconds,) * 3 + (nanoseconds,) * 3
-    return _ATTRIBUTES.pack(inode, size, ceil_div(size, 512), *times, _mode(info), 1, *_owner(), 0, _BLOCK, 0)
+    return _ATTRIBUTES.pack(serial, size, ceil_div(size, 512), *times, _mode(info), 1, *_owner(), 0, _BLOCK, 0)
 
 
 @functools.cache

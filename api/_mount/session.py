@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from warmfs._mount import protocol
 from warmfs._mount.files import OpenFile
 from warmfs._mount.filesystem import Filesystem, Listing
+from warmfs._mount.inodes import serial_of
 from warmfs._mount.protocol import Operation
 from warmfs._ops.tree import FOLDER
 from warmfs.core import errors
@@ -49,7 +50,7 @@ class Session:
         self._operations: dict[int, Callable[[int, bytes], bytes | None]] = {
             Operation.INIT: self._initialise,
             Operation.STATFS: lambda *_: protocol.statistics(),
-            Operation.GETATTR: lambda inode, _: protocol.attributes(inode, self._inodes[inode].info),
+            Operation.GETATTR: self._describe,
             Operation.FORGET: lambda inode, body: self._inodes.forget(inode, *protocol.NUMBER.unpack_from(body)),
             Operation.BATCH_FORGET: self._forget_many,
             Operation.LOOKUP: self._look_up,
@@ -98,6 +99,10 @@ class Session:
         self._can_map_uncached = protocol.can_map_uncached(body)
         return protocol.initialised(body)
 
+    def _describe(self, number: int, _: bytes) -> bytes:
+        inode = self._inodes[number]
+        return protocol.attributes(inode.serial, inode.info)
+
     def _forget_many(self, _: int, body: bytes) -> None:
         for inode, count in protocol.FORGOTTEN.iter_unpack(body[protocol.NUMBER.size :]):
             self._inodes.forget(inode, count)
@@ -105,7 +110,7 @@ class Session:
     def _look_up(self, parent: int, body: bytes) -> bytes:
         name = body.partition(b"\0")[0].decode(errors="surrogateescape")
         inode, valid_for = self._filesystem.look_up(self._inodes[parent], name)
-        return protocol.entry(inode.number, inode.info, valid_for)
+        return protocol.entry(inode.number, inode.serial, inode.info, valid_for)
 
     def _new_handle(self) -> int:
         with self._lock:
@@ -145,7 +150,8 @@ class Session:
             is_described = position >= 2 and valid_for > 0 and (info.is_dir or (info.version and info.size is not None))
             child = self._inodes.refer(folder, name, info) if is_described else None
             number, info = (child.number, child.info) if child else (0, info)
-            parts.append(protocol.folder_entry(_encoded(name), position + 1, number, info, valid_for))
+            serial = serial_of(folder.key + name + "/" * info.is_dir)
+            parts.append(protocol.folder_entry(_encoded(name), position + 1, number, serial, info, valid_for))
         return b"".join(parts)
 
     def _release_folder(self, _: int, body: bytes) -> bytes:

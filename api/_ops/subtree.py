@@ -10,10 +10,15 @@ from warmfs._ops import listing
 from warmfs._ops.paths import WEB, as_file_name
 from warmfs._ops.tree import FOLDER, MISSING, Folder, Pairs
 from warmfs._runtime import ResolvedUri
-from warmfs.core.errors import InvalidArgumentError, UnsupportedError
+from warmfs.core.errors import Error, InvalidArgumentError, NotFoundError, PermissionDeniedError, UnavailableError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.uri import UriLike
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
+from warmfs.registry.dispatch.remote_file import RemoteFile
+
+
+class TopMissingError(Error):
+    """No NotFoundError, which would pass for an answer about one key."""
 
 
 class Subtree:
@@ -47,7 +52,27 @@ class Subtree:
         """To `stat`, a folder on the web is a file: its index page."""
         try:
             return self.top.scheme in WEB and any(self.children(key + "/"))
-        except (*MISSING, UnsupportedError):
+        except UnavailableError:
+            raise
+        except Error:  # servers refuse a slash after a file's name in many ways
+            return False
+
+    def require_top(self) -> None:
+        """Call it when a listing finds no folder. In a bucket that exists, a top with no keys is only empty."""
+        store, remote = self.top.remote.handle.plugin, self.top.remote
+        try:
+            next(self.children(""), None)
+        except MISSING as error:
+            if not (isinstance(store, BucketStore) and isinstance(error, NotFoundError) and self._has_bucket()):
+                raise TopMissingError(f"{remote.uri}: it is no folder, or is gone", filename=remote.uri) from None
+
+    def _has_bucket(self) -> bool:
+        bucket = self.top.remote.path.partition("/")[0]
+        try:
+            return RemoteFile(self.top.remote.handle, bucket).stat().is_dir
+        except PermissionDeniedError:  # a policy may allow only the keys below the top
+            return True
+        except MISSING:
             return False
 
     def children_in_order(self, folder: str, prefix: str) -> Pairs:

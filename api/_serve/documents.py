@@ -5,7 +5,7 @@ import re
 
 from aiohttp import web
 
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FileInfo, is_unmarked
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 _NOT_PLAIN = re.compile(r"[&<>\"\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]")
@@ -24,11 +24,16 @@ def document(root: str, content: str, status: int = 200, headers: dict[str, str]
     return web.Response(status=status, body=body, content_type="application/xml", headers=headers)
 
 
-def etag_of(info: FileInfo) -> str:
-    """The store's own if it fits. Another ends as a multipart object's does, so that it is not taken for an MD5."""
-    if info.version and _PLAIN_TAG.fullmatch(info.version):
-        return f'"{info.version}"'
+def etag_of(info: FileInfo) -> str | None:
+    """The store's own if it fits. Another ends as a multipart object's does, so that it is not taken for an MD5.
+
+    None if nothing would show a change.
+    """
+    if is_unmarked(info):
+        return None
     mark = info.version or info.validator or (info.mtime, info.size)
+    if isinstance(mark, str) and _PLAIN_TAG.fullmatch(mark):
+        return f'"{mark}"'
     return f'"{hashlib.sha256(ascii(mark).encode()).hexdigest()[:32]}-1"'
 
 

@@ -105,7 +105,8 @@ class _Resumed(Iterator[Item]):
 
 
 def _take(bucket: Bucket, items: Iterator[Item], count: int) -> list[Item]:
-    taken = list(itertools.islice(items, count))
+    if not (taken := list(itertools.islice(items, count))):
+        bucket.require_top()
     bucket.expect(key for key, info in taken if info and not info.is_dir)
     return taken
 
@@ -137,8 +138,12 @@ def _level(bucket: Bucket, folder: str, prefix: str) -> Pairs:
     is_empty = True
     for key, info in bucket.children_in_order(folder, prefix):
         if bucket.lists(key, info):
+            try:
+                sized = _with_size(bucket, key, info)
+            except MISSING:  # a dead link of an index page
+                continue
             is_empty = False
-            yield key, _with_size(bucket, key, info)
+            yield key, sized
     if is_empty and folder and not prefix:
         yield folder, FOLDER
 
@@ -170,7 +175,7 @@ def has_marker(bucket: Bucket, folder: str) -> bool:
 def _facts(info: FileInfo) -> str:
     moment = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(time_of(info)))
     fields = {"LastModified": moment, "ETag": etag_of(info), "Size": info.size, "StorageClass": "STANDARD"}
-    return "".join(itertools.starmap(element, fields.items()))
+    return "".join(element(name, value) for name, value in fields.items() if value is not None)
 
 
 def _token_for(key: str) -> str:

@@ -91,10 +91,10 @@ class Objects:
             except Exception as error:
                 if not response.prepared:
                     raise
-                if not isinstance(error, ConnectionError):  # else it is the client that has gone
-                    refusal_for(error)
                 if request.transport:
                     cut(request.transport)
+                if not isinstance(error, ConnectionError):  # else it is the client that has gone
+                    refusal_for(error)
             finally:
                 announced.cancelled = True
             return response
@@ -121,8 +121,9 @@ def _head(
     request: web.BaseRequest, key: str, query: Mapping[str, str], info: FileInfo, size: int
 ) -> tuple[web.StreamResponse, int, int]:
     """The reply without its body, and where that starts and stops."""
-    etag, modified = etag_of(info), time_of(info)
-    headers = {"ETag": etag, "Last-Modified": email.utils.formatdate(modified, usegmt=True)}
+    etag, modified = etag_of(info), None if info.mtime is None else time_of(info)
+    headers = {"Last-Modified": email.utils.formatdate(time_of(info), usegmt=True)}  # clients insist on one
+    headers |= {"ETag": etag} if etag else {}
     if is_unchanged(request.headers, etag, modified):
         return web.StreamResponse(status=304, headers=headers), 0, 0
     kind, encoding = mimetypes.guess_type("file." + key.rpartition("/")[2])

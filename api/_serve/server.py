@@ -56,7 +56,9 @@ class Server:
         try:
             how = {"access_log": None, "logger": _SILENT, "keepalive_timeout": _IDLE_CONNECTION}
             handlers = web.Server(self._answer, handler_cancellation=True, **how)  # type: ignore[arg-type]
-            server = await loop.create_server(handlers, sock=self._listener, backlog=socket.SOMAXCONN)
+            # Out of descriptors, asyncio would report and retry as many accepts at a time as the backlog is long.
+            server = await loop.create_server(handlers, sock=self._listener, backlog=1)
+            self._listener.listen(socket.SOMAXCONN)
         except Exception as error:
             started.set_exception(error)
             return

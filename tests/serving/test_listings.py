@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.servers.faulty import Fault
 from tests.servers.s3 import refusal
 
 KEYS = [
@@ -107,3 +108,29 @@ def test_buckets_are_named_as_their_own_or_as_told(serve, make_client, fake_s3, 
     (tmp_path / "my data").mkdir()
     served = serve(make_client(fake_s3.scopes()), "s3://b/some/folder", tmp_path / "my data", f"x = {tmp_path}")
     assert [each["Name"] for each in served.api.list_buckets()["Buckets"]] == ["b", "my-data", "x"]
+
+
+def test_a_folder_that_is_not_there_is_not_an_empty_bucket(serve, make_client, moto_bucket, tmp_path):
+    moto_bucket.put("f", b"data")
+    (tmp_path / "gone").mkdir()
+    uris = f"file={moto_bucket.uri('f')}", "typo=s3://no-such-bucket/d", tmp_path / "gone"
+    api = serve(make_client(moto_bucket.scopes), f"empty={moto_bucket.uri('d')}", *uris).api
+    (tmp_path / "gone").rmdir()
+    assert api.list_objects_v2(Bucket="empty")["KeyCount"] == 0
+    for name in "file", "typo", "gone":
+        for query in {}, {"Prefix": "a/", "Delimiter": "/"}:
+            with pytest.raises(api.exceptions.NoSuchBucket):
+                api.list_objects_v2(Bucket=name, **query)
+
+
+@pytest.mark.parametrize("dead", "abc")
+def test_a_dead_link_of_an_index_page_hides_nothing_else(serve, make_client, faulty, dead):
+    alive = sorted(set("abc") - {dead})
+    for name in alive:
+        faulty.put(f"top/{name}", b"data")
+    page = Fault(
+        status=200, headers={"Content-Type": "text/html"}, body=b'<a href="a"></a><a href="b"></a><a href="c"></a>'
+    )
+    faulty.always(lambda request: page if request.target == "/top/" else None)
+    api = serve(make_client(), f"b={faulty.url('top/')}").api
+    assert listed(api, "list_objects_v2", Bucket="b") == ([(name, 4) for name in alive], [])

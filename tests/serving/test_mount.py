@@ -18,6 +18,7 @@ import pytest
 import safetensors.numpy
 
 from tests.servers.fake_store import WAIT, pattern
+from tests.servers.faulty import Fault
 from tests.servers.process import need_program
 from tests.servers.s3 import refusal
 from warmfs._internals import ClientInternals
@@ -235,3 +236,39 @@ def test_bad_arguments_name_their_cause(start_command, point, tmp_path):
         process = start_command("mount", *arguments, env=os.environ | variables)
         assert cause in process.communicate(timeout=WAIT)[1]
         assert process.returncode == 1
+
+
+def test_it_unmounts_only_its_own_mount(mount, start_command, point, tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/f").write_text("data")
+    first = mount(tmp_path / "source")
+    assert "a warmfs mount already" in start_command("mount", tmp_path / "source", point).communicate(timeout=WAIT)[1]
+    with open(point / "f"):
+        subprocess.run(["fusermount3", "-uz", point], check=True)
+        mount(tmp_path / "source")
+    assert first.wait(WAIT) == 0
+    assert (point / "f").read_text() == "data"
+
+
+def test_cp_copies_a_web_file_that_has_no_version(mount, point, faulty, tmp_path):
+    faulty.put("f", b"data")
+    plain = Fault(headers={"ETag": None, "Last-Modified": None})
+    faulty.always(lambda request: Fault(status=400) if request.target == "/f/" else plain)
+    mount(faulty.origin)
+    shell(f"cp f {tmp_path}/copy", point)
+    assert (tmp_path / "copy").read_bytes() == b"data"
+
+
+def test_a_source_that_has_gone_is_not_an_empty_folder_even_with_nowhere_to_say_so(mount, point, tmp_path):
+    (tmp_path / "source").mkdir()
+    mount(tmp_path / "source").stderr.close()
+    (tmp_path / "source").rmdir()
+    assert failure_of(lambda: os.listdir(point)) == errno.EIO
+
+
+def test_a_stale_listing_costs_no_download(mount, point, bucket):
+    bucket.objects |= dict.fromkeys("abc", b"data")
+    mount("s3://b", bucket.url, stat_max_age=0)
+    assert len(shell("ls -l", point).splitlines()) == 4
+    assert not bucket.calls("Get")
+    assert failure_of(lambda: os.stat(os.fsencode(point) + b"/\xff")) == errno.ENOENT

@@ -12,6 +12,7 @@ import warmfs
 from tests.servers.fake_store import FakeStore, pattern
 from tests.servers.faulty import Fault
 from tests.serving.conftest import Served
+from warmfs._serve.documents import etag_of
 
 KIB, MIB = 2**10, 2**20
 DATA = pattern(1000)
@@ -55,7 +56,9 @@ def test_a_range_that_s3_ignores_gives_the_whole(served, asked):
 
 
 @pytest.mark.parametrize("method", ["GET", "HEAD"])
-def test_conditions(served, method):
+def test_conditions(serve, make_client, faulty, method):
+    faulty.put("f", DATA)
+    served = serve(make_client(), f"b={faulty.origin}")
     head = served.get("/b/f", "HEAD")
     etag, modified, earlier = head.getheader("ETag"), head.getheader("Last-Modified"), "Sun, 01 Jan 1950 00:00:00 GMT"
     for status, headers in [
@@ -208,3 +211,18 @@ def test_closing_cuts_replies_and_frees_the_port(serve, store, make_client):
         reply.read()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(served.url).port))
+
+
+def test_no_condition_vouches_for_a_file_that_shows_no_change(serve, make_client):
+    (store := FakeStore(versions=False)).put("top/f", DATA)
+    served = serve(store.client(make_client), "b=fake://top")
+    head = served.get("/b/f", "HEAD")
+    modified = head.getheader("Last-Modified")
+    assert head.getheader("ETag") is None
+    assert served.get("/b/f", If_Match='"any"').status == 412
+    assert served.get("/b/f", If_Modified_Since=modified).status == 200
+    assert served.get("/b/f", Range="bytes=1-2", If_Range=modified).status == 200
+
+
+def test_a_tag_stays_when_a_fresh_files_validator_becomes_its_version():
+    assert etag_of(warmfs.FileInfo(size=4, validator="4-1700")) == etag_of(warmfs.FileInfo(size=4, version="4-1700"))
