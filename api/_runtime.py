@@ -16,7 +16,7 @@ from warmfs.cache.fetch.scheduler import CallerScheduler, Scheduler
 from warmfs.cache.read_options import Purpose, ReadOptions
 from warmfs.cache.tier import NO_TIER, Tier
 from warmfs.core.abilities import Ability
-from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError
+from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from warmfs.core.metrics import Metrics, Recorder
 from warmfs.core.process import forking
 from warmfs.core.sync import threads
@@ -89,6 +89,7 @@ class Runtime:
         self.engine = Engine(Scheduler(self.connections, executor))
         self.engine.configure(options.block_size, options.max_bytes, options.stat_max_entries)
         self.engine.use_tier(self._lower_tier(options))
+        self.engine.use_shared_tier(self._shared_tier(options))
         self.direct_engine = Engine(CallerScheduler(self.connections))  # for plugins that are not cacheable
         self._handles: OrderedDict[object, PluginHandle] = OrderedDict()
         self._live_handles: weakref.WeakValueDictionary[int, PluginHandle] = weakref.WeakValueDictionary()
@@ -105,8 +106,10 @@ class Runtime:
             new = update(old)
             if new.revision == old.revision and new is not old:
                 new = new._replace(revision=max(time.time_ns(), old.revision + 1))
-            self.config = new
             before, options = old.settings.client, new.settings.client
+            if (options.shared_cache, options.shared_max_age) != (before.shared_cache, before.shared_max_age):
+                self.engine.use_shared_tier(self._shared_tier(options))  # first, since it may refuse the URL
+            self.config = new
             if (options.cache_dir, options.disk_max_bytes) != (before.cache_dir, before.disk_max_bytes):
                 self.engine.use_tier(self._lower_tier(options))
             if options != before:
@@ -121,6 +124,16 @@ class Runtime:
         )  # loads the hash library
         folder = os.path.abspath(os.path.expanduser(options.cache_dir.strip()))
         tier: Tier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
+        return tier
+
+    def _shared_tier(self, options: ClientOptions) -> Tier:
+        if not options.shared_cache:
+            return NO_TIER
+        try:
+            module = forking.delaying_forks(lambda: importlib.import_module("warmfs.cache.shared.tier"))
+        except ImportError as error:
+            raise UnsupportedError(f'shared_cache needs {error.name}; run pip install "warmfs[shared]"') from None
+        tier: Tier = module.SharedTier(options.shared_cache, options.shared_max_age, self.recorder)
         return tier
 
     def split(self, uri: UriLike) -> tuple[str, str]:

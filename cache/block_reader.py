@@ -198,6 +198,7 @@ class BlockReader:
             for block in blocks:
                 if block.index in in_memory and not file.tier.has(block.index):
                     file.tier.save(BlockLoan(self.engine.table, [block]))
+                file.shared_tier.offer(BlockLoan(self.engine.table, [block]))
             after_batch()
 
         return self._scan(0, LARGEST_FILE, 0, save)

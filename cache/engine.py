@@ -42,9 +42,13 @@ class Engine:
         return self.table.tier
 
     @property
+    def shared_tier(self) -> Tier:
+        return self.table.shared_tier
+
+    @property
     def block_size(self) -> int:
         """For files that are opened now. If no tier keeps blocks, large ones would only crowd out other handles'."""
-        is_kept = self.table.cache_enabled or self.tier is not NO_TIER
+        is_kept = self.table.cache_enabled or self.tier is not NO_TIER or self.shared_tier is not NO_TIER
         return self._block_size if is_kept else min(self._block_size, _LARGEST_UNCACHED_BLOCK)
 
     def run(self, steps: ReadSteps[T]) -> T:
@@ -74,8 +78,14 @@ class Engine:
         self.mutex.apply(self._use_tier, tier)
         old.close()
 
+    def use_shared_tier(self, tier: Tier) -> None:
+        """Open files go on without one."""
+        old = self.shared_tier
+        self.mutex.apply(self._use_shared_tier, tier)
+        old.close()
+
     def forget(self, source: Source) -> None:
-        """Drops what is cached about one file, in every tier."""
+        """Drops what is cached about one file, on this machine."""
         self.mutex.apply(self._forget, source.key, source.stat_key)
         self.tier.forget(source.key)
         self.forget_stat(source.stat_key)  # again, since with `immutable` the tier's record may have refilled it
@@ -94,6 +104,7 @@ class Engine:
     def close(self) -> None:
         self.next_files.close()
         self.use_tier(NO_TIER)
+        self.use_shared_tier(NO_TIER)
         self.forget_in_memory(lambda _: True)
         self.configure(0, 0, 0)
         self.mutex.apply(self.services.paused.leave, None)
@@ -113,6 +124,11 @@ class Engine:
         self.table.tier = tier
         for file in self.table.files():
             file.tier = NO_TIER_FILE
+
+    def _use_shared_tier(self, tier: Tier) -> None:
+        self.table.shared_tier = tier
+        for file in self.table.files():
+            file.shared_tier = NO_TIER_FILE
 
     def _forget(self, key: FileKey, stat_key: StatKey) -> None:
         self.lookups.forget(stat_key)

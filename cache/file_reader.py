@@ -21,7 +21,7 @@ from warmfs.core.source import Source
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_MOST_UNWRITTEN = 16 * 2**20  # bytes by which `load` may outrun the lower tier
+_MOST_UNWRITTEN = 16 * 2**20  # bytes by which `load` may outrun a lower tier
 
 
 def stat(engine: Engine, source: Source, options: ReadOptions) -> FileInfo:
@@ -44,9 +44,10 @@ def open_file(
 
 
 def download(engine: Engine, source: Source, info: FileInfo, token: CancelToken, consume: Consume) -> None:
-    """Passes on one version for a caller that stores it whole, so no tier keeps its blocks as well."""
+    """Passes on one version for a caller that stores it whole, so this machine does not keep its blocks as well."""
     file = CachedFile(source.key, info, engine.block_size, private=True)
     file.tier = LoadOnly(engine.tier.file(source.key, info, file.block_size))
+    file.shared_tier = engine.shared_tier.file(source.key, info, file.block_size)
     engine.mutex.post(engine.table.add, file)
     reader = FileReader(BlockReader(engine, file, source, "off", True))
     try:
@@ -130,8 +131,9 @@ class FileReader:
     def _between_batches(self, token: CancelToken) -> None:
         if token.cancelled:
             raise FailedPreconditionError("the prefetch was interrupted")
-        if (tier := self.shared.engine.tier).backlog > _MOST_UNWRITTEN:
-            tier.flush(TIER_TIMEOUT)
+        for tier in self.shared.engine.tier, self.shared.engine.shared_tier:
+            if tier.backlog > _MOST_UNWRITTEN:
+                tier.flush(TIER_TIMEOUT)
 
 
 def _stat_alone(source: Source) -> FileInfo:

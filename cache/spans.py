@@ -1,7 +1,7 @@
 """Turns byte ranges into blocks, and blocks into requests of a good size."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from warmfs.core.arithmetic import ceil_div, round_up
@@ -27,6 +27,12 @@ def batches(ranges: Iterable[T]) -> Iterator[list[T]]:
 
 def blocks_of(offset: int, end: int, block_size: int) -> range:
     return range(offset // block_size, (end - 1) // block_size + 1) if end > offset else range(0)
+
+
+def first_run(indexes: Sequence[int]) -> range:
+    """The leading ones that adjoin, of indexes in rising order."""
+    length = sum(index == indexes[0] + count for count, index in enumerate(indexes))
+    return range(indexes[0], indexes[0] + length) if indexes else range(0)
 
 
 def widened(offset: int, end: int, smallest: int) -> Span:

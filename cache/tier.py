@@ -3,6 +3,9 @@
 Any thread may call a tier, and it never raises for a fault of its own: that is a miss.
 """
 
+import contextlib
+import os
+import warnings
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
@@ -37,6 +40,13 @@ class Loan(Protocol):
         """Calls `action` with the bytes, unless they are gone. It must not keep the view."""
 
 
+class Piece(NamedTuple):
+    """A block or a fragment, in memory that the budget does not cover."""
+
+    offset: int
+    data: memoryview
+
+
 class Check(NamedTuple):
     """A store's answer about one file, to a request that needed the right to read it."""
 
@@ -53,6 +63,10 @@ class TierFile:
 
     def is_quick(self) -> bool:
         """Whether a reader does better to load blocks itself than to have fetches load them ahead."""
+        return False
+
+    def is_warm(self) -> bool:
+        """Whether the last block that was looked for was there."""
         return False
 
     def is_behind(self) -> bool:
@@ -75,10 +89,14 @@ class TierFile:
         """The offset and the bytes of a block's fragment."""
         return None
 
-    def claim(self, blocks: range) -> range:
-        """Tells the tier's other users that these blocks are being downloaded here, without waiting.
+    def load(self, blocks: range, *, or_fragment: bool) -> list[Piece]:
+        """The leading blocks that one round trip to a distant tier brings, or else the first one's fragment."""
+        return []
 
-        Returns the leading ones that were free to claim. It also stops before a later block that is there already.
+    def claim(self, blocks: range) -> range:
+        """Tells the tier's other users that these blocks are being downloaded here, without waiting for them.
+
+        Returns neighbouring ones that were free to claim. It stops before a later block that is there already.
         """
         return blocks
 
@@ -87,6 +105,9 @@ class TierFile:
 
     def save(self, loan: Loan) -> None:
         """Stores what is lent in the background, or skips it, and then ends any claims on its blocks."""
+
+    def offer(self, loan: Loan) -> None:
+        """As `save`, for blocks that the tier may have already."""
 
     def keep(self) -> None:
         """Says that what is saved from now on is meant to stay, whatever was evicted before. This does no I/O."""
@@ -114,6 +135,10 @@ class LoadOnly(TierFile):
 
 
 class Tier:
+    def is_available(self) -> bool:
+        """False while a distant tier is being left alone after a failure. It does not wait."""
+        return False
+
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> TierFile:
         """`info` has a version and a size. This does no I/O."""
         return NO_TIER_FILE
@@ -121,6 +146,10 @@ class Tier:
     def known_info(self, key: FileKey) -> FileInfo | None:
         """The version that was last remembered, by any of the tier's users."""
         return None
+
+    def knows(self, key: FileKey) -> bool:
+        """Whether any of the tier's users has opened the file."""
+        return self.known_info(key) is not None
 
     def last_check(self, key: FileKey, identity: Callable[[], str | None]) -> Check | None:
         """The latest that any of the tier's users made as this identity, in Unix time."""
@@ -168,6 +197,16 @@ class Tier:
 
     def close(self) -> None:
         """Gives queued writes a short time, and drops the rest."""
+
+
+def warn_of(problem: str, counter: str) -> None:
+    """For a tier's first problem."""
+    message = f"warmfs: {problem}. Reads go on from the store; further problems are only counted, in {counter}."
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    except Exception:  # warnings are errors here, but the cache must never fail a read
+        with contextlib.suppress(OSError):
+            os.write(2, f"{message}\n".encode(errors="replace"))
 
 
 NO_TIER_FILE = TierFile()

@@ -20,7 +20,8 @@ def summarise(metrics: Snapshot) -> str:
             by_op[labels["op"]] += int(count)
     requests, guessed = value("requests_total"), value("fetched_bytes_total", reason="guess")
     failed = requests - value("requests_total", code="OK")
-    rows = {f"{tier} hit rate": _hit_rate(metrics, tier) for tier in ("memory", "disk", "stat")}
+    tiers = ["memory", "disk", *(["shared"] if value("lookups_total", tier="shared") else []), "stat"]
+    rows = {f"{tier} hit rate": _hit_rate(metrics, tier) for tier in tiers}
     rows["saved"] = _saved(metrics)
     rows["waited"] = _waited(metrics)
     rows["requests"] = f"{requests:,.0f} ({failed:,.0f} failed, {value('retries_total'):,.0f} retries)"
@@ -30,8 +31,9 @@ def summarise(metrics: Snapshot) -> str:
     rows["guesses wasted"] = as_size(max(guessed - value("guessed_bytes_read_total"), 0))
     for tier in ("memory", "disk"):
         rows[f"cached: {tier}"] = as_size(value("cached_bytes", tier=tier))
-    if errors := value("disk_errors_total"):
-        rows["disk errors"] = f"{errors:,.0f}"
+    for tier in ("disk", "shared"):
+        if errors := value(f"{tier}_errors_total"):
+            rows[f"{tier} errors"] = f"{errors:,.0f}"
     if advice := _advice(metrics):
         rows["main cost"] = advice
     return "\n".join(f"{label:<17}{text}" for label, text in rows.items())

@@ -1,7 +1,9 @@
 # Sourced by the scripts. Sets `root`, puts the programs in .tools on PATH, and defines `in_group`.
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-PATH="$PATH:$root/.tools/bin:$root/.tools/minio/bin:$root/.tools/rclone/bin:$root/.tools/azurite/node_modules/.bin"
+for folder in bin minio/bin rclone/bin valkey/bin azurite/node_modules/.bin; do
+    PATH="$PATH:$root/.tools/$folder"
+done
 export PATH
 export UV_COMPILE_BYTECODE=1 # as pip does; else each test's child processes may compile botocore anew
 unset VIRTUAL_ENV # the project has its own, in .venv

@@ -209,8 +209,9 @@ def sign(uri: str, expires: str, method: str) -> None:
 @_takes_options
 @click.argument("uris", metavar="URI...", nargs=-1, required=True)
 def prefetch(uris: tuple[str, ...]) -> None:
-    """Bring files, folders or globs into the disk cache."""
-    _require_disk_cache(internals := _configured_for(*uris))
+    """Bring files, folders or globs into the disk cache and the shared cache."""
+    if not (internals := _configured_for(*uris)).client.get_option("shared_cache"):
+        _require_disk_cache(internals)
     files.prefetch(internals, uris)
 
 

@@ -98,7 +98,8 @@ def prefetch(internals: ClientInternals, texts: tuple[str, ...]) -> None:
             entries = list_folder(internals, address)
             sizes |= {join(address, path): each.size for path, each in entries if not each.is_dir}
     sizes = {address: size for address, size in sizes.items() if internals.locate(address).plugin_class.cacheable}
-    if (total := sum(filter(None, sizes.values()))) > (limit := client.get_option("disk_max_bytes")):
+    total, limit = sum(filter(None, sizes.values())), client.get_option("disk_max_bytes")
+    if total > limit and not client.get_option("shared_cache"):
         raise ResourceExhaustedError(f"the files hold {total} bytes, and disk_max_bytes is {limit}; raise it")
     with progress(list(sizes.values())) as advance:
 
@@ -109,3 +110,5 @@ def prefetch(internals: ClientInternals, texts: tuple[str, ...]) -> None:
         map_in_parallel(load, sizes, internals.prefetch_width)
     if client.metrics().value("disk_errors_total"):
         raise Error(f"the disk cache in {client.get_option('cache_dir')} had errors, so it may lack some of the files")
+    if client.metrics().value("shared_errors_total"):
+        raise Error("the shared cache had errors, so it may lack some of the files")

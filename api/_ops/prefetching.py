@@ -65,7 +65,8 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
         map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed()), width, repeatable=True)
     finally:
         token.cancelled = True  # after Ctrl-C, some are still under way
-    runtime.engine.tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))
+    for tier in runtime.engine.tier, runtime.engine.shared_tier:
+        tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))
 
 
 def _files_named_by(locate: Locator, uri: UriLike, error: Error) -> Iterator[str]:

@@ -13,9 +13,9 @@ from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.layout import OFFSET_SIZE, SEAL_SIZE, seal
 from warmfs.cache.disk.ledger import LEDGER_BYTE
 from warmfs.cache.disk.storage import Storage
-from warmfs.cache.disk.writer import Write
 from warmfs.cache.spans import blocks_of
 from warmfs.cache.tier import Loan, TierFile, Unlock
+from warmfs.cache.writer import Write
 from warmfs.core.file_info import FileInfo
 from warmfs.core.process import signals
 from warmfs.core.source import FileKey

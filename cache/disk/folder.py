@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import warnings
 import weakref
 from typing import NamedTuple
 
 from warmfs.cache.disk import layout
 from warmfs.cache.disk.locks import LockFile, open_lock_file
-from warmfs.cache.tier import Unlock
+from warmfs.cache.tier import Unlock, warn_of
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.process import signals
@@ -47,17 +46,8 @@ class Folder:
         if isinstance(problem, BaseException) and (original := signals.raised_by_handler(problem)):
             raise original
         self.recorder.add(("disk_errors_total",))
-        if _warned.setdefault(self.path, token := object()) is not token:
-            return
-        message = (
-            f"warmfs: the disk cache in {self.path} has a problem: {problem}. "
-            "Reads go on from the store; further problems are only counted, in disk_errors_total."
-        )
-        try:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        except Exception:  # warnings are errors here, but the cache must never fail a read
-            with contextlib.suppress(OSError):
-                os.write(2, f"{message}\n".encode(errors="replace"))
+        if _warned.setdefault(self.path, token := object()) is token:
+            warn_of(f"the disk cache in {self.path} has a problem: {problem}", "disk_errors_total")
 
     def readable(self) -> bool:
         """Whether there is anything here that may be believed. Makes nothing."""

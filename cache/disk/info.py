@@ -8,7 +8,7 @@ from warmfs.cache.disk import layout, scan
 from warmfs.cache.disk.checks import CheckTable
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.storage import Storage
-from warmfs.cache.disk.writer import Write
+from warmfs.cache.writer import Write
 from warmfs.core.file_info import FileInfo, is_same_version
 from warmfs.core.source import FileKey
 

@@ -9,7 +9,7 @@ from warmfs.cache.disk import layout, probation, scan
 from warmfs.cache.disk.cap import Cap
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.ledger import LEDGER_TIMEOUT, Ledger
-from warmfs.cache.disk.writer import Write, Writer
+from warmfs.cache.writer import Write, Writer
 from warmfs.core.metrics import Recorder
 from warmfs.core.sync.locks import StalledError
 

@@ -16,9 +16,9 @@ from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
 from warmfs.cache.disk.whole import WholeFile
-from warmfs.cache.disk.writer import Write
 from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import Check, Download, Held, Tier, Unlock
+from warmfs.cache.writer import Write
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey

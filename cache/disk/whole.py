@@ -13,9 +13,9 @@ from warmfs.cache.disk import layout, pins, scan
 from warmfs.cache.disk.file import FIRST_LOCK
 from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
-from warmfs.cache.disk.writer import Write
 from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import Download, Held
+from warmfs.cache.writer import Write
 from warmfs.core.errors import Error, ResourceExhaustedError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey

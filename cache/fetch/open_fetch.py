@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 from warmfs.cache.fetch.first_request import FirstRequest
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
-from warmfs.cache.fetch.range_fetch import FIRST_POLL, RangeFetch
+from warmfs.cache.fetch.range_fetch import RangeFetch
 from warmfs.cache.fetch.services import FetchServices
+from warmfs.cache.fetch.shared_fetch import FIRST_POLL, LONGEST_POLL
 from warmfs.cache.memory.blocks import DEMANDED, GUESSED, CachedFile, PendingBlock
 from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.spans import blocks_of
 from warmfs.cache.task import CancelToken, Cause, Task, TaskResult, TaskSteps
-from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Check, Unlock
+from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Check, Tier, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, Source
 from warmfs.core.sync.completion import Completion
@@ -69,7 +70,8 @@ class OpenFetch(RangeFetch):
     def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason = "demand") -> None:
         super().__init__(services, source, token, reason, None)
         self._relies_on: float | None = None  # the time of an earlier check that answers the lookup
-        self._unlock: Unlock | None = None  # ends its claim on the file's first request
+        self._is_contended = False  # another process or machine is opening the file
+        self._unlocks: dict[Tier, Unlock] = {}  # each ends its claim on the file's first request
 
     def is_needed(self) -> bool:
         if self.lookup.done:  # bytes that are on their way are worth having, whoever asked for them
@@ -100,8 +102,8 @@ class OpenFetch(RangeFetch):
             yield from self._request_first_bytes(lookup.plan)
 
     def finish(self, error: BaseException | None) -> None:
-        if unlock := self._take_unlock():
-            unlock()
+        while self._unlocks:
+            self._unlocks.popitem()[1]()
         super().finish(error)
 
     def _end(self, error: BaseException | None) -> None:
@@ -112,27 +114,35 @@ class OpenFetch(RangeFetch):
 
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
         """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""
-        key, tier, plan = self.key, self.table.tier, self.lookup.plan
+        plan, shared_tier = self.lookup.plan, self.table.shared_tier
         if earlier := (yield from self._earlier_check()):
             self._relies_on = earlier.asked_at
             return earlier.info
-        self.in_tier_since = self.services.now()
-        first = contended = False
-        # Bytes are asked for only if no cache knows the file, and no other process is about to fetch them.
-        if plan and not self._is_in_memory():
-            self._unlock = tier.try_lock_opening(key)
-            contended = self._unlock is None
-            first = not contended and tier.known_info(key) is None
-        self.in_tier_since = None
-        if first:
+        tier = None
+        if plan and not self._is_in_memory() and (tier := self._in_tier(self._tier_that_may_serve)) is None:
             return None
-        info = yield from self._stat()
+        info = yield from (self._read_one_byte(None) if tier and shared_tier.is_available() else self._stat())
         self._learn_identity(info)
         if plan and info.version is None:
             return None  # nothing cached can serve it
-        if contended:
-            yield from self._wait_for_other_opener()
+        if tier and self._is_contended:
+            yield from self._wait_for_other_opener(tier)
         return info
+
+    def _tier_that_may_serve(self) -> Tier | None:
+        """Bytes are asked for only if no tier knows the file, and no other user of one is about to fetch them."""
+        key, tier, shared_tier = self.key, self.table.tier, self.table.shared_tier
+        if not self._lock_opening(tier) or tier.knows(key):
+            return tier
+        if shared_tier.is_available() and (shared_tier.knows(key) or not self._lock_opening(shared_tier)):
+            return shared_tier
+        return None
+
+    def _lock_opening(self, tier: Tier) -> bool:
+        if unlock := tier.try_lock_opening(self.key):
+            self._unlocks[tier] = unlock
+        self._is_contended = unlock is None
+        return not self._is_contended
 
     def _earlier_check(self) -> TaskSteps[Check | None]:
         """What lets this lookup go without a request: the option `immutable`, another process's check or a listing."""
@@ -178,15 +188,15 @@ class OpenFetch(RangeFetch):
     def _is_in_memory(self) -> bool:
         return (file := self.table.latest(self.key)) is not None and bool(file.blocks or file.fragments)
 
-    def _wait_for_other_opener(self) -> TaskSteps[None]:
+    def _wait_for_other_opener(self, tier: Tier) -> TaskSteps[None]:
         """By the time that it has left a record or let go, it has claimed the blocks that its request brings."""
-        key, tier, now = self.key, self.table.tier, self.services.now
+        key, now, pause = self.key, self.services.now, 2 * FIRST_POLL
         deadline = now() + TIER_TIMEOUT
-        while now() < deadline and not self._is_in_memory() and not tier.known_info(key):
-            if unlock := tier.try_lock_opening(key):
-                return unlock()
-            yield 2 * FIRST_POLL
-        return None
+        while now() < deadline and not self._is_in_memory():
+            if self._in_tier(lambda: tier.knows(key) or self._lock_opening(tier)):
+                return
+            yield pause
+            pause = min(2 * pause, LONGEST_POLL)
 
     def _request_first_bytes(self, plan: FirstRequest) -> TaskSteps[None]:
         size = plan.block_size
@@ -201,14 +211,21 @@ class OpenFetch(RangeFetch):
             return
         if was_duplicate:
             self.services.hedger.watch(self)
-        if self.blocks and self.file.tier is not NO_TIER_FILE:
-            self._claim(range(self.blocks[0].index, self.blocks[-1].index + 1))
-        if unlock := self._take_unlock():
-            self.file.tier.remember(unlock)  # the next opener must find the file's record
+        self._in_tier(self._claim_first_blocks)
         # Blocks that nobody waits for yet are not worth going over the budget for.
         memory = self.table.memory
         if self.blocks and (memory.arriving + size <= max(memory.max_bytes, _ALWAYS_ROOM) or self.is_awaited()):
             yield from self._receive_blocks(body, self._bounds_of(self.blocks[-1])[1])
+
+    def _claim_first_blocks(self) -> None:
+        file, table = self.file, self.table
+        tiers = (table.tier, file.tier, self._claims), (table.shared_tier, file.shared_tier, self._shared_claims)
+        blocks = range(self.blocks[0].index, self.blocks[-1].index + 1) if self.blocks else range(0)
+        for tier, part, claims in tiers:
+            if blocks and part is not NO_TIER_FILE:
+                claims.take(part, blocks)
+            if unlock := self._unlocks.pop(tier, None):
+                part.remember(unlock)  # the next opener must find the file's record
 
     def _publish(self, body: Body, block_size: int) -> bool:
         """Lists the file and the blocks of the reply, and finishes the lookup. False if a duplicate was first."""
@@ -229,7 +246,8 @@ class OpenFetch(RangeFetch):
     def _is_small_file(self, body: Body, block_size: int) -> bool:
         size = body.info.size or 0
         is_all = body.position == 0 and body.end == size and body.info.version is not None
-        return is_all and 0 < size <= min(block_size, _SMALL_FILE) and self.table.tier is NO_TIER
+        has_tier = self.table.tier is not NO_TIER or self.table.shared_tier.is_available()
+        return is_all and 0 < size <= min(block_size, _SMALL_FILE) and not has_tier
 
     def _receive_small_file(self, body: Body, block_size: int) -> TaskSteps[None]:
         """Answers the lookup only when the bytes are in, so that the reader wakes once and finds them cached."""
@@ -272,7 +290,3 @@ class OpenFetch(RangeFetch):
             if not (index in file.blocks or index in file.pending or (span and has_fragment)):
                 blocks.append(PendingBlock(self, index, span))
         return blocks
-
-    def _take_unlock(self) -> Unlock | None:
-        unlock, self._unlock = self._unlock, None
-        return unlock

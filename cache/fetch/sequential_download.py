@@ -105,7 +105,8 @@ class SequentialDownload(StoreFetch):
         yield from self._check(body, index, block)
         if block:
             block.state = DEMANDED if index in file.pending else block.state
-            file.tier.save(BlockLoan(self.table, [block]))
+            for tier in file.tier, file.shared_tier:
+                tier.save(BlockLoan(self.table, [block]))
         mutex.run(self._pass_on, block)
         return block
 

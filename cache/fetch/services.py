@@ -7,6 +7,7 @@ from warmfs.cache.fetch.checks import Checks
 from warmfs.cache.fetch.hedging import Hedger
 from warmfs.cache.fetch.link_estimator import LinkEstimator
 from warmfs.cache.fetch.paused_downloads import PausedDownloads
+from warmfs.cache.fetch.read_proofs import ReadProofs
 from warmfs.cache.fetch.refetches import Refetches
 from warmfs.cache.fetch.scheduler import Scheduler
 from warmfs.cache.memory.table import BlockTable
@@ -32,6 +33,7 @@ class FetchServices:
         self.hedger = Hedger(self.table.mutex, self.scheduler)
         self.paused = PausedDownloads(self.scheduler.executor)
         self.refetches = Refetches()
+        self.proofs = ReadProofs()
         self.wait_seconds: dict[Cause, float] = {"check": 0.0, "data": 0.0}
 
     def waited(self, result: TaskResult[Any], since: float) -> None:

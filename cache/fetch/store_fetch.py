@@ -8,6 +8,7 @@ from warmfs.cache.fetch.fetch import Fetch
 from warmfs.cache.fetch.paused_downloads import Download
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.task import CancelToken, TaskSteps
+from warmfs.cache.tier import NO_TIER
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import Body, Reason, RetryLater, Source
 
@@ -29,6 +30,7 @@ class StoreFetch(Fetch):
         self._retried = False
         self._timed_from = (0.0, 0)  # when its body began, and the link's count of bytes then
         self._requests_at_start = 0
+        self._proves_at: float | None = None  # when a body was asked for whose first byte will prove the right to read
 
     def finish(self, error: BaseException | None) -> None:
         self.silent_since = None
@@ -57,6 +59,7 @@ class StoreFetch(Fetch):
         now, link, received = self.services.now, self.link, self.link.received
         body = self.body = self.source.body(offset, size, known, self.reason, self._queued_at)
         self.silent_since = now()
+        self._proves_at = None if self.table.shared_tier is NO_TIER else self.silent_since
         yield from self._retrying(body.connect)
         link.replied(body.latency)
         self._retried, self.silent_since = False, now()
@@ -68,6 +71,9 @@ class StoreFetch(Fetch):
     def _receive(self, body: Body, view: memoryview) -> TaskSteps[int]:
         count = yield from self._retrying(body.readinto, view)
         self.link.received += count
+        if count and self._proves_at is not None:
+            self.table.mutex.post(self.services.proofs.add, self.source, body.info, self._proves_at)
+            self._proves_at = None
         self.silent_since = None if self._retried else self.services.now()
         return count
 

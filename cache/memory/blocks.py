@@ -44,6 +44,7 @@ class CachedFile:
         "private",
         "scanned_to",
         "sequential",
+        "shared_tier",
         "size",
         "tier",
     )
@@ -64,7 +65,7 @@ class CachedFile:
         # By block, where nothing else could show that a block which is fetched again has changed.
         self.checksums: dict[int, int] | None = {} if info.version is None and info.validator is None else None
         self.checked: tuple[object, float] | None = None  # the credentials that last read or checked it, and when
-        self.tier = NO_TIER_FILE
+        self.tier = self.shared_tier = NO_TIER_FILE
         self.scanned_to = 0  # the first block that no scan has yet discarded
         # The rest is for files that can only be read from front to back.
         self.sequential = False

@@ -22,7 +22,7 @@ class BlockTable:
     def __init__(self, memory: MemoryTier) -> None:
         self.memory = memory
         self.mutex = Mutex(memory.recount)
-        self.tier = NO_TIER
+        self.tier = self.shared_tier = NO_TIER  # this machine's, and the one below that
         self.cache_enabled = True  # False while the cache is off: each handle then has a file of its own
         self.smallest_fragment = SMALLEST_FRAGMENT
         self._latest: weakref.WeakValueDictionary[FileKey, CachedFile] = weakref.WeakValueDictionary()
@@ -41,8 +41,10 @@ class BlockTable:
     def ready(self, key: FileKey, info: FileInfo, block_size: int) -> CachedFile | None:
         """What `file` would give, if that takes no change. It needs no lock."""
         file = self._latest.get(key) if self.cache_enabled else None
-        is_attached = file is not None and (file.tier is not NO_TIER_FILE or self.tier is NO_TIER)
-        return file if file and is_attached and file.is_version(info, block_size) else None
+        if not (file and file.is_version(info, block_size)):
+            return None
+        lacks_shared_tier = file.shared_tier is NO_TIER_FILE and self.shared_tier is not NO_TIER
+        return None if lacks_shared_tier or (file.tier is NO_TIER_FILE and self.tier is not NO_TIER) else file
 
     def files(self) -> list[CachedFile]:
         return [file for reference in self._all.valuerefs() if (file := reference()) is not None]
@@ -58,9 +60,12 @@ class BlockTable:
             self.add(file := CachedFile(key, info, block_size, private=not shared))
             if shared:
                 self._latest[key] = file
-        if file.tier is NO_TIER_FILE and info.version is not None and info.size is not None:
-            file.tier = self.tier.file(key, info, block_size)
-            file.tier.remember()
+        if info.version is not None and info.size is not None:
+            if file.tier is NO_TIER_FILE:
+                file.tier = self.tier.file(key, info, block_size)
+                file.tier.remember()
+            if file.shared_tier is NO_TIER_FILE:
+                file.shared_tier = self.shared_tier.file(key, info, block_size)
         return file
 
     def add(self, file: CachedFile) -> None:
@@ -71,7 +76,8 @@ class BlockTable:
         """Frees its blocks, and keeps fetches under way from caching theirs. Its handles go on with it alone."""
         if self._latest.get(file.key) is file:
             del self._latest[file.key]
-        file.tier, file.pending, file.pending_fragments = NO_TIER_FILE, {}, {}
+        file.tier = file.shared_tier = NO_TIER_FILE
+        file.pending, file.pending_fragments = {}, {}
         for block in file.in_memory():
             self.memory.remove(block)
 

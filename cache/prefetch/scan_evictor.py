@@ -30,7 +30,7 @@ class ScanEvictor:
         file, budget = self._file, self._memory.max_bytes
         # A file that cannot stay anyway hands its buffers straight on, which spares touching fresh memory.
         # Its start stays for a reader that rewinds, and so does whatever is scanned a second time.
-        cannot_stay = (file.size or 0) > budget * 7 // 8 and not file.tier.is_behind()
+        cannot_stay = (file.size or 0) > budget * 7 // 8 and not (file.tier.is_behind() or file.shared_tier.is_behind())
         for index in passed:
             if (block := file.blocks.get(index)) and block.state == READ:
                 is_first_scan = index >= file.scanned_to

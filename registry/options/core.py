@@ -46,6 +46,14 @@ class ClientOptions(Options):
         None, description="A folder for the disk cache, which processes share. Without one, nothing is kept on disk."
     )
     disk_max_bytes: Size = option("10GiB", description="The most that the disk cache may hold.")
+    shared_cache: str | None = option(
+        None,
+        description="The URL of a Valkey or Redis server or cluster, as a cache that many machines share.",
+        secret=True,
+    )
+    shared_max_age: Duration = option(
+        "24h", description="How long the shared cache keeps a block.", minimum=1, maximum="365d"
+    )
     max_connections: int = option(
         64,
         description="Requests under way at once, shared fairly among hosts. "

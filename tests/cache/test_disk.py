@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cache.disks import BLOCK, INFO, Disk, Loan, block_paths, claims, content, name, occupied
-from warmfs.cache.disk import writer
+from warmfs.cache import writer
 
 NEWER = dataclasses.replace(INFO, version="2")
 

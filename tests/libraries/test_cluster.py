@@ -9,6 +9,7 @@ import pytest
 
 import warmfs
 from tests.libraries.tables import ROWS, put_parts
+from tests.servers.fake_store import pattern
 from warmfs import _default
 
 
@@ -49,6 +50,24 @@ def test_a_change_of_configuration_travels_with_the_next_task(cluster, store, co
         warmfs.configure("s3", access_key_id=key, secret_access_key="secret")
         on(cluster, 0, fs.pipe_file, store.warm(key), b"data").result()
         assert f"Credential={key}/" in store.calls("Put")[-1].headers["Authorization"]
+
+
+def test_workers_with_folders_of_their_own_download_a_file_once(cluster, store, configured, valkey, tmp_path):
+    store.bucket.put("f", data := pattern(3 * 2**20))
+
+    def read(client, uri):
+        with client:
+            return client.read(uri), client.metrics().value("fetched_bytes_total")
+
+    def start(worker):
+        options = {"shared_cache": valkey.url, "cache_dir": tmp_path / str(worker)}
+        client = warmfs.Client({"s3": {"endpoint_url": store.url}}, **options)
+        return on(cluster, worker, read, client, store.warm("f"))
+
+    results, sizes = zip(*cluster.gather([start(0), start(1)]), strict=True)
+    assert results == (data, data)
+    assert sum(sizes) <= 1.2 * len(data)
+    assert all(any((tmp_path / name).rglob("info")) for name in "01")
 
 
 def test_workers_share_the_disk_tier_and_a_second_pass_downloads_nothing(cluster, store, configured, tmp_path):

@@ -1,4 +1,4 @@
-"""The queue of disk writes, which a pool thread works through so that no reader has to."""
+"""The queue of a lower tier's writes, which a pool thread works through so that no reader has to."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ from warmfs.core.sync.threads import pool
 MOST_PINNED = 32 * 2**20
 MOST_QUEUED = 4096  # of loans, and of other writes
 CLOSING_SECONDS = 1.0
+_MOST_IN_BATCH = 256
 
 
 class Write(Completion[None]):
@@ -34,11 +35,19 @@ class Writer:
     """Any thread may call it. Writes without a block go first.
 
     The first MOST_PINNED bytes of queued blocks are kept in memory. A later block is written only if it is still
-    cached when its turn comes.
+    cached when its turn comes. With `end_batch`, writes of up to about `batch_bytes` are made together: that follows
+    their actions, and only then are they done.
     """
 
-    def __init__(self, root: str, report: Callable[[object], None]) -> None:
-        self._root, self._report = root, report
+    def __init__(
+        self,
+        destination: object,
+        report: Callable[[object], None],
+        batch_bytes: int = 0,
+        end_batch: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._destination, self._report = destination, report
+        self._batch_bytes, self._end_batch = batch_bytes, end_batch
         self._mutex = Mutex(self._recount)
         self.after_fork()
         forking.watch(self)
@@ -60,9 +69,9 @@ class Writer:
             self._mutex.post(self._enqueue, write)
 
     def cancel(self, matches: Callable[[Write], bool]) -> None:
-        """Once it returns, no matching write of any client of this folder, in this process, can still appear."""
+        """Once it returns, no matching write of any client to this destination, in this process, can still appear."""
         for writer in _all_writers():
-            if writer._root == self._root:
+            if writer._destination == self._destination:
                 writer._mutex.apply(writer._cancel, matches)
 
     def flush(self, timeout: float) -> bool:
@@ -120,25 +129,32 @@ class Writer:
     def _work(self) -> None:
         while True:
             with contextlib.suppress(StalledError):
-                if (write := self._mutex.run(self._next)) is None:
+                if not (batch := self._mutex.run(self._next_batch)):
                     return
-                self._perform(write)
+                self._perform(batch)
 
-    def _next(self) -> Write | None:
-        queue = self._records or self._blocks
-        self._working = bool(queue)
-        return queue.popitem(last=False)[0] if queue else None
+    def _next_batch(self) -> list[Write]:
+        batch, size = list[Write](), 0
+        while (queue := self._records or self._blocks) and len(batch) < _MOST_IN_BATCH:
+            batch.append(write := queue.popitem(last=False)[0])
+            if (size := size + (write.loan.size if write.loan else 0)) >= self._batch_bytes:
+                break
+        self._working = bool(batch)
+        return batch
 
-    def _perform(self, write: Write) -> None:
+    def _perform(self, batch: list[Write]) -> None:
         try:
-            write.action(write)
+            for write in batch:
+                write.action(write)
+            self._end_batch()
         except StalledError:
-            pass  # skipped, through no fault of the disk's
+            pass  # skipped, through no fault of the tier's
         except Exception as error:
-            if not write.cancelled:  # as by `close`, which takes the lock file from under it
+            if not batch[0].cancelled:  # as by `close`, which takes the lock file from under it
                 self._report(error)
         finally:
-            self._mutex.post(self._finish, write)
+            for write in batch:
+                self._mutex.post(self._finish, write)
 
 
 def _all_writers() -> list[Writer]:

@@ -1,0 +1,92 @@
+"""A fetch that takes what other machines have downloaded or are downloading, and downloads the rest for them too."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from warmfs.cache.fetch.block_download import BlockDownload
+from warmfs.cache.memory.blocks import GUESSED
+from warmfs.cache.task import TaskSteps
+from warmfs.cache.tier import NO_TIER_FILE, Piece
+from warmfs.core.file_info import FileInfo
+
+T = TypeVar("T")
+
+FIRST_POLL, LONGEST_POLL = 0.002, 0.016  # seconds between looks for what another user of a tier is fetching
+_LONGEST_POLL_OF_A_GUESS = 0.1
+_LONGEST_WAIT = 10.0  # for a machine that keeps its leases alive, but is slow to bring these blocks
+
+
+class SharedFetch(BlockDownload):
+    in_tier_since: float | None = None
+
+    def _in_tier(self, call: Callable[[], T]) -> T:
+        """Makes a call into a lower tier. Should it be stuck, a duplicate of this fetch goes to the store."""
+        outer = self.in_tier_since
+        self.silent_since, self.in_tier_since = None, outer or self.services.now()
+        try:
+            return call()
+        finally:
+            self.in_tier_since = outer
+
+    def _fetch_from_afar(self, among: range | None = None) -> TaskSteps[None]:
+        """Brings the blocks that are left, from the shared tier while that works and else from the store."""
+        now = self.services.now
+        progress_at, pause = now(), FIRST_POLL
+        while blocks := self._wanted(among):
+            if self._may_share() and now() < progress_at + _LONGEST_WAIT:
+                if (yield from self._share(blocks)):
+                    progress_at, pause = now(), FIRST_POLL
+                else:
+                    yield pause
+                    pause = min(2 * pause, LONGEST_POLL if self.is_awaited() else _LONGEST_POLL_OF_A_GUESS)
+            else:
+                yield from self._download(blocks)
+
+    def _may_share(self) -> bool:
+        return (
+            not self.is_duplicate
+            and self.file.shared_tier is not NO_TIER_FILE
+            and self.table.shared_tier.is_available()
+        )
+
+    def _share(self, blocks: range) -> TaskSteps[bool]:
+        """Gets some of the blocks, or the right to. False if it must wait for someone else."""
+        file, tier, proofs, mutex = self.file, self.file.shared_tier, self.services.proofs, self.table.mutex
+        if mutex.run(proofs.holds, self.source, file.info, self.services.now()):
+            is_fragment = self._by_index[blocks.start].span is not None
+            if pieces := self._in_tier(lambda: tier.load(blocks, or_fragment=is_fragment)):
+                self._keep(pieces)
+                del pieces
+                yield None
+                return True
+        elif self._in_tier(lambda: tier.has(blocks.start)):
+            if is_mine := mutex.run(proofs.take_turn, self.source, file.info, self.services.now()):
+                yield from self._read_one_byte(file.info)
+            return is_mine
+        if claimed := self._in_tier(lambda: self._shared_claims.take(tier, blocks)):
+            yield from self._download(claimed)
+        return bool(claimed)
+
+    def _read_one_byte(self, known: FileInfo | None) -> TaskSteps[FileInfo]:
+        """As a stat, but it also proves the right to read."""
+        body = yield from self._connect(0, 1, known)
+        if not (yield from self._receive(body, memoryview(bytearray(1)))) and known:
+            raise self.source.changed()
+        self.body = None
+        body.close()
+        return body.info
+
+    def _keep(self, pieces: list[Piece]) -> None:
+        """Delivers what the shared tier gave, and saves it on this machine."""
+        file, mutex, memory = self.file, self.table.mutex, self.table.memory
+        while pieces:
+            offset, data = pieces[0]
+            if len(data) < file.size_of(index := offset // file.block_size):
+                blocks = mutex.run(memory.reserve_fragment, self, file, (offset, offset + len(data)))
+            else:
+                blocks = mutex.run(memory.reserve, self, file, index, len(pieces))
+            for block, piece in zip(blocks, pieces, strict=False):
+                block.view()[:], block.state = piece.data, GUESSED
+            self._save(self._claims, file.tier, blocks)
+            mutex.run(self._deliver, blocks, True)
+            pieces = pieces[len(blocks) :]

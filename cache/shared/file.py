@@ -1,0 +1,155 @@
+"""The blocks and fragments that the server holds of one version of one file."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+
+from warmfs.cache.shared import layout
+from warmfs.cache.shared.leases import taking
+from warmfs.cache.shared.outbox import Batch, Outbox
+from warmfs.cache.shared.server import Server
+from warmfs.cache.spans import blocks_of, first_run
+from warmfs.cache.tier import Loan, Piece, TierFile, Unlock
+from warmfs.core.file_info import FileInfo
+from warmfs.core.metrics import Recorder
+from warmfs.core.source import FileKey
+
+_BYTES_IN_A_LOAD = 2 * 2**20  # they are outside the memory budget until they are copied
+_HIT, _MISS = ("lookups_total", "shared", "hit"), ("lookups_total", "shared", "miss")
+
+
+class SharedFile(TierFile):
+    def __init__(
+        self, server: Server, outbox: Outbox, recorder: Recorder, key: FileKey, info: FileInfo, block_size: int
+    ) -> None:
+        self._server, self._outbox, self._recorder = server, outbox, recorder
+        self._keys, self._record = layout.BlockKeys(key, info, block_size), layout.record_key(key)
+        self._block_size, self._size = block_size, info.size or 0
+        self._was_hit = False
+
+    def has(self, index: int) -> bool:
+        key = self._keys[index]
+        return any(self._server.run([("EXISTS", key, layout.fragment_key(key))]) or ())
+
+    def is_warm(self) -> bool:
+        return self._was_hit
+
+    def is_behind(self) -> bool:
+        return self._outbox.writer.backlog > 0
+
+    def load(self, blocks: range, *, or_fragment: bool) -> list[Piece]:
+        blocks = self._keys.on_one_node(blocks)[: max(_BYTES_IN_A_LOAD // self._block_size, 1)]
+        keys = [self._keys[index] for index in blocks]
+        asked = [*keys, layout.fragment_key(keys[0])] if or_fragment else keys
+        pieces: list[Piece] = []
+        if replies := self._server.run([("MGET", *asked)], len(asked) * self._block_size):
+            values = dict(zip(asked, replies[0], strict=False))
+            for index, key in zip(blocks, keys, strict=True):
+                if not (piece := self._checked(index, key, values.get(key), is_whole=True)):
+                    break
+                pieces.append(piece)
+            if or_fragment and not pieces:
+                piece = self._checked(blocks.start, asked[-1], values.get(asked[-1]), is_whole=False)
+                pieces = [piece] if piece else []
+        self._was_hit = bool(pieces)
+        self._recorder.add(_HIT, len(pieces))
+        return pieces
+
+    def claim(self, blocks: range) -> range:
+        """Not only leading blocks: a machine that finds those taken goes on to the first that are free."""
+        claimed = range(blocks.start, blocks.start)
+        while (rest := self._keys.on_one_node(range(claimed.stop, blocks.stop))) and self._server.takes_writes():
+            if (taken := self._take(rest, adjoining=bool(claimed))) is None:
+                break
+            claimed = range(claimed.start if claimed else taken.start, taken.stop)
+            if taken.stop < rest.stop:
+                return claimed
+        return claimed if claimed or not rest else blocks  # with no server to ask, everyone downloads
+
+    def unclaim(self, indexes: Iterable[int]) -> None:
+        self._outbox.remove(self._leases(indexes))
+
+    def save(self, loan: Loan) -> None:
+        blocks = blocks_of(loan.offset, loan.offset + loan.size, self._block_size)
+        self._recorder.add(_MISS, len(blocks))
+        self._was_hit, leases = False, self._leases(blocks)
+        if self._server.takes_writes():
+            self._outbox.submit(functools.partial(self._add_saved, loan, leases), loan, leases)
+        else:
+            self._outbox.remove(leases)
+
+    def offer(self, loan: Loan) -> None:
+        if self._server.takes_writes():
+            self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan)
+
+    def remember(self, then: Unlock | None = None) -> None:
+        write = self._outbox.submit(lambda batch: batch.values.setdefault(self._record, b""))
+        if then:
+            write.on_done(then)
+
+    def _leases(self, indexes: Iterable[int]) -> list[bytes]:
+        return [layout.lease_key(self._keys[index]) for index in indexes]
+
+    def _bounds(self, index: int) -> tuple[int, int]:
+        return index * self._block_size, min((index + 1) * self._block_size, self._size)
+
+    def _checked(self, index: int, key: bytes, value: bytes | None, *, is_whole: bool) -> Piece | None:
+        if value is None:
+            return None
+        start, end = self._bounds(index)
+        if piece := layout.decode(key, value):
+            is_inside = start <= piece.offset <= end - len(piece.data)
+            if is_inside and is_whole == (len(piece.data) == end - start):
+                return piece
+        self._server.report("a value was damaged")
+        self._server.run([("DEL", key), ("DEL", *self._leases([index]))], writes=True)  # now, so that it can be claimed
+        return None
+
+    def _take(self, blocks: range, *, adjoining: bool) -> range | None:
+        """The first run that is neither leased nor stored, or None after a failure.
+
+        With no such run, an empty one at the end of `blocks`; or at their start, if it must adjoin what came before.
+        """
+        leases = dict(zip(blocks, self._leases(blocks), strict=True))
+        nothing = blocks[:0] if adjoining else blocks[len(blocks) :]
+        # A machine that is waiting asks again and again, and this one command is all that it costs.
+        if not (held := self._server.run([("MGET", *leases.values())])):
+            return None
+        free = [index for index, holder in zip(blocks, held[0], strict=False) if holder is None]
+        if not free or (adjoining and free[0] != blocks.start):
+            return nothing
+        tries = [command for index in free for command in (taking(leases[index]), ("EXISTS", self._keys[index]))]
+        if not (replies := self._server.run(tries, writes=True)):
+            return None
+        won = list(itertools.compress(free, replies[::2]))
+        stored = set(itertools.compress(free, replies[1::2]))
+        run = first_run([index for index in won if index not in stored])
+        if not run or (adjoining and run.start != blocks.start):
+            run = nothing
+        self._outbox.leases.add(self._keys.file, [leases[index] for index in run])
+        if unused := [leases[index] for index in won if index not in run and index not in stored]:
+            self._server.run([("DEL", *unused)], writes=True)
+        return run
+
+    def _add_saved(self, loan: Loan, leases: list[bytes], batch: Batch) -> None:
+        """A stored block's lease is left to run out, which tells others at one look that it is not theirs to fetch."""
+        batch.advanced_files.add(self._keys.file)
+        has_blocks = self._add_values(batch, batch.values, loan)
+        (batch.removed_if_refused if has_blocks else batch.removed).extend(leases)
+
+    def _add_values(self, batch: Batch, values: dict[bytes, bytes], loan: Loan) -> bool:
+        """False unless the loan is still there, and is of whole blocks."""
+        whole: list[bool] = []
+
+        def add(data: memoryview) -> None:
+            for index in blocks_of(loan.offset, loan.offset + loan.size, self._block_size):
+                start, end = self._bounds(index)
+                offset = max(start, loan.offset)
+                piece = data[offset - loan.offset : end - loan.offset]
+                whole.append(len(piece) == end - start)
+                key = self._keys[index] if whole[-1] else layout.fragment_key(self._keys[index])
+                values[key] = layout.encode(key, offset, piece)
+            batch.values[self._record] = b""
+
+        loan.read(add)
+        return any(whole)

@@ -1,0 +1,63 @@
+"""The shared tier's keys and values, as docs/clusters.md specifies them."""
+
+import hashlib
+import json
+from struct import Struct
+
+import xxhash
+
+from warmfs.cache.tier import Piece
+from warmfs.core.file_info import FileInfo
+from warmfs.core.source import FileKey
+
+FORMAT = 1
+_GROUP = 8 * 2**20  # bytes that lie on one node of a cluster, so that one command can ask for them
+_HEAD = Struct("<BQ8s")  # format, offset in the file, checksum
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).hexdigest().encode()
+
+
+def record_key(key: FileKey) -> bytes:
+    """It is there once a machine has opened the file, in any version."""
+    return b"warmfs:%d:{%b}:opened" % (FORMAT, _digest(key.store, key.path))
+
+
+def lease_key(key: bytes) -> bytes:
+    return key + b":lease"
+
+
+def fragment_key(block_key: bytes) -> bytes:
+    return block_key + b":part"
+
+
+class BlockKeys:
+    """Of one version of one file."""
+
+    def __init__(self, key: FileKey, info: FileInfo, block_size: int) -> None:
+        self.file = _digest(key.store, key.path, info.version, info.size, block_size)
+        self._group_length = max(_GROUP // block_size, 1)
+
+    def __getitem__(self, index: int) -> bytes:
+        return b"warmfs:%d:{%b:%d}:%d" % (FORMAT, self.file, index // self._group_length, index)
+
+    def on_one_node(self, blocks: range) -> range:
+        """The leading blocks whose keys one command may name."""
+        return blocks[: self._group_length - blocks.start % self._group_length]
+
+
+def encode(key: bytes, offset: int, data: memoryview) -> bytes:
+    return _HEAD.pack(FORMAT, offset, _checksum(key, offset, data)) + data
+
+
+def decode(key: bytes, value: bytes) -> Piece | None:
+    """None if the value is damaged, or was made for another key."""
+    if len(value) <= _HEAD.size:
+        return None
+    (version, offset, checksum), data = _HEAD.unpack_from(value), memoryview(value)[_HEAD.size :]
+    return Piece(offset, data) if version == FORMAT and checksum == _checksum(key, offset, data) else None
+
+
+def _checksum(key: bytes, offset: int, data: memoryview) -> bytes:
+    return xxhash.xxh3_64_digest(data, xxhash.xxh3_64_intdigest(key, offset))
