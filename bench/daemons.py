@@ -1,7 +1,8 @@
-"""Readers that are programs of their own: mounts, and the endpoint. They end with the measured process's group."""
+"""Programs that the measured process starts, and that end with its group: mounts, the endpoint, and Valkey."""
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -59,6 +60,18 @@ def s3fs_fuse(point: Path) -> subprocess.Popen[str]:
     tuning = "parallel_count=32,multipart_size=8,dbglevel=crit"
     trust = os.environ.get("AWS_CA_BUNDLE", "")
     return start("s3fs", BUCKET, point, "-f", "-o", f"{store},{tuning}", CURL_CA_BUNDLE=trust)
+
+
+def valkey(*, is_dead: bool) -> str:
+    """The URL of a new server, or of a port where there is none."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    if not is_dead:
+        output = start("valkey-server", "--bind", "127.0.0.1", "--port", port, "--save", "").stdout
+        if not any("Ready to accept" in line for line in output or ()):
+            raise OSError("Valkey did not start")
+    return f"valkey://127.0.0.1:{port}"
 
 
 def warmfs_endpoint() -> dict[str, str]:

@@ -187,3 +187,4 @@ def hive_table(path: Path, parts: int, rows: int) -> None:
 
 
 TABLE_REHEARSAL = Dataset(hive_table, (1, 10))  # keeps a library's lazy set-up out of the figures
+WARM_UP = Dataset(noise, (64 * KIB,))

@@ -6,6 +6,7 @@ A reader finds the store through the environment (see `trial.environment`), and 
 import io
 import os
 import shutil
+import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -61,6 +62,13 @@ def warmfs() -> Open:
     import warmfs
 
     return lambda key: warmfs.open(f"s3://{BUCKET}/{key}", "rb")
+
+
+def warmfs_with_shared_cache(*, is_dead: bool) -> Open:
+    if "WARMFS_SHARED_CACHE" not in os.environ:  # else a parent process has chosen one
+        os.environ["WARMFS_SHARED_CACHE"] = daemons.valkey(is_dead=is_dead)
+    warnings.filterwarnings("ignore" if is_dead else "default", "warmfs: the shared cache")
+    return warmfs()
 
 
 def warmfs_async() -> ReadAsync:
@@ -331,6 +339,9 @@ READERS = {
     ),
     "aws-crt": Reader(aws_crt, seeks=False),
     "msc": Reader(msc, downloads_all=True),
+    "warmfs-shared": Reader(partial(warmfs_with_shared_cache, is_dead=False)),
+    "warmfs-dead": Reader(partial(warmfs_with_shared_cache, is_dead=True)),
+    "no-tier": Reader(warmfs),
     "warmfs-mount": Reader(partial(daemons.mounted, daemons.warmfs_mount)),
     "rclone": Reader(partial(daemons.mounted, daemons.rclone)),
     "s3fs-fuse": Reader(partial(daemons.mounted, daemons.s3fs_fuse)),

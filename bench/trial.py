@@ -10,8 +10,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from bench import BUCKET, KIB, daemons, datasets
+from bench import BUCKET, daemons, datasets
 from bench.bucket import Bucket
+from bench.datasets import WARM_UP
 from bench.network import Conditions
 from bench.operations import REHEARSAL
 from bench.readers import REGION
@@ -19,7 +20,6 @@ from bench.session import Session
 from bench.store import Store
 from bench.workloads import Workload
 
-WARM_UP = datasets.Dataset(datasets.noise, (64 * KIB,))
 INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LANG")
 START_COUNTING = "start counting"
 

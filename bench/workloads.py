@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from bench import GIB, KIB, MIB, datasets, many_files, operations, patterns
+from bench import GIB, KIB, MIB, datasets, machines, many_files, operations, patterns
 from bench.bucket import Bucket
 from bench.datasets import Dataset, Tree
 from bench.readers import Reader
@@ -277,5 +277,26 @@ def catalogue(scale: int) -> dict[str, Workload]:
     for name in ("stream", "hdf5", "parquet", "zip_members", "small_files"):
         workloads[f"mount_{name}"] = replace(
             workloads[name], summary=f"`{name}` on a mount", ours="warmfs-mount", peers=("rclone", "s3fs-fuse")
+        )
+    shared = partial(Workload, peers=("no-tier",), ours="warmfs-shared")
+    workloads["shared_together"] = shared(
+        "8 processes with no folder in common read the same 256 MiB at once",
+        machines.together,
+        Dataset(datasets.noise, (256 * MIB,)),
+    )
+    workloads["shared_stream"] = shared(
+        "512 MiB that another process has prefetched, from a store at 1 Gbit/s",
+        partial(machines.after_another, patterns.stream),
+        blob,
+        network={"link_rate": 125e6},
+    )
+    workloads["shared_scattered"] = shared(
+        "100 scattered 16 KiB reads of 512 MiB that another process has prefetched",
+        partial(machines.after_another, machines.scattered),
+        blob,
+    )
+    for name in ("stream", "small_files", "sparse"):
+        workloads[f"dead_{name}"] = replace(
+            workloads[name], summary=f"`{name}` with the shared cache dead", ours="warmfs-dead", peers=("no-tier",)
         )
     return workloads
