@@ -5,6 +5,7 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from warmfs.cache.tier import Loan
 from warmfs.core.process import forking
@@ -31,23 +32,33 @@ class Write(Completion[None]):
         self.temporary: str | None = None  # set before the file is made; `cancelled` is checked before its rename
 
 
+class Batching(NamedTuple):
+    """Writes of about `size` bytes are made together. `end` follows their actions, and only then are they done."""
+
+    size: int
+    end: Callable[[], None]
+
+
+_ONE_BY_ONE = Batching(0, lambda: None)
+
+
 class Writer:
     """Any thread may call it. Writes without a block go first.
 
     The first MOST_PINNED bytes of queued blocks are kept in memory. A later block is written only if it is still
-    cached when its turn comes. With `end_batch`, writes of up to about `batch_bytes` are made together: that follows
-    their actions, and only then are they done.
+    cached when its turn comes.
     """
 
     def __init__(
         self,
         destination: object,
         report: Callable[[object], None],
-        batch_bytes: int = 0,
-        end_batch: Callable[[], None] = lambda: None,
+        batching: Batching = _ONE_BY_ONE,
+        closing_seconds: float | None = None,
     ) -> None:
         self._destination, self._report = destination, report
-        self._batch_bytes, self._end_batch = batch_bytes, end_batch
+        self._batch_bytes, self._end_batch = batching
+        self.closing_seconds = closing_seconds or CLOSING_SECONDS
         self._mutex = Mutex(self._recount)
         self.after_fork()
         forking.watch(self)
@@ -83,7 +94,7 @@ class Writer:
 
     def close(self) -> None:
         try:
-            self.flush(CLOSING_SECONDS)
+            self.flush(self.closing_seconds)
         finally:
             self._mutex.apply(self._cancel, lambda _: True)
 
@@ -162,11 +173,11 @@ def _all_writers() -> list[Writer]:
 
 
 def _flush_all() -> None:
-    """Gives the queued writes of all clients one second in all, however often the process's end calls it."""
-    deadline = _exit_deadlines.setdefault(os.getpid(), time.monotonic() + CLOSING_SECONDS)
+    """All writers' time counts from the first call, however often the process's end makes one."""
+    began = _exit_times.setdefault(os.getpid(), time.monotonic())
     for writer in _all_writers():
-        writer.flush(deadline - time.monotonic())
+        writer.flush(began + writer.closing_seconds - time.monotonic())
 
 
-_exit_deadlines: dict[int, float] = {}
+_exit_times: dict[int, float] = {}
 _exit = AtExit(_flush_all)

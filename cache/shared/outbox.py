@@ -7,9 +7,10 @@ from warmfs.cache.shared.leases import HeldLeases
 from warmfs.cache.shared.server import Server
 from warmfs.cache.shared.session import Command
 from warmfs.cache.tier import Loan
-from warmfs.cache.writer import Write, Writer
+from warmfs.cache.writer import Batching, Write, Writer
 
 _BATCH_BYTES = 2 * 2**20
+_CLOSING_SECONDS = 10.0  # other machines may be waiting for these blocks; a server that fails ends the wait sooner
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Outbox:
         self._server, self._milliseconds = server, round(max_age * 1000)
         self._batch = Batch()
         self.leases = HeldLeases()
-        self.writer = Writer(self, server.report, _BATCH_BYTES, self._send)
+        self.writer = Writer(self, server.report, Batching(_BATCH_BYTES, self._send), _CLOSING_SECONDS)
 
     def submit(self, add: Callable[[Batch], object], loan: Loan | None = None, leases: Sequence[bytes] = ()) -> Write:
         """`leases` are no longer renewed once the write is made or skipped."""

@@ -19,7 +19,7 @@ from warmfs.core.sync.once import FirstWins
 from warmfs.core.sync.slots import Slots
 from warmfs.core.sync.threads import pool
 
-_CALLS_AT_ONCE = 4  # and so connections to each node: a thousand machines must not use up the server's
+_CALLS_AT_ONCE = 4  # each takes a connection to a node, and a thousand machines must not use up the server's
 _LONGEST_WAIT = 2.0  # for the first connection, and for a turn
 
 
@@ -63,9 +63,11 @@ class Server:
 
     def run(self, commands: Sequence[Command], size: int = 0, *, writes: bool = False) -> list[Any] | None:
         """The replies, or None. `size` is the most bytes that it moves."""
+        call = functools.partial(self._call, commands, size, writes)
         with contextlib.suppress(StalledError):
             if self.is_available() and self._first_try.wait(_LONGEST_WAIT):
-                return self._turns.hold(None, _LONGEST_WAIT, functools.partial(self._call, commands, size, writes))
+                # Only the one writer stores blocks. Other machines wait for those, so it does not queue.
+                return call() if writes and size else self._turns.hold(None, _LONGEST_WAIT, call)
         return None
 
     def report(self, problem: object) -> None:

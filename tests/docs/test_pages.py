@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples_of(page))]
 PAGES.remove(recipes.PAGE)  # its examples are separate programs, with tests of their own
+SHARED_CACHE = "valkey://cache.internal:6379"
 # Stands for the reader's own program, in `warmfs run -- python NAME`.
 PROGRAM = """import fsspec
 with fsspec.open("s3://bucket/events.parquet") as file:
@@ -44,7 +45,10 @@ def run_page(bucket, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(run_page, page):
+def test_the_examples_run(run_page, page, request, tmp_path):
+    if SHARED_CACHE in (text := page.read_text(encoding="utf-8")):
+        page = tmp_path / page.name
+        page.write_text(text.replace(SHARED_CACHE, request.getfixturevalue("valkey").url), encoding="utf-8")
     status, errors = run_page(page)
     assert status == 0, errors
 

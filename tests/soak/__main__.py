@@ -1,15 +1,19 @@
-"""Threads and processes read through server faults, cache damage, forks and kills, on loopback. Needs Linux."""
+"""Reads over TLS through server faults, damaged caches, forks, signals and kills. Needs Linux and valkey-server."""
 
 import argparse
 import math
 import os
+import shutil
 import signal
 import sys
 import tempfile
 
+import trustme
+
 from tests.servers.faulty import FaultyServer
 from tests.simulation.scenario import simulate
 from tests.soak.checker import SLACK, still_growing
+from tests.soak.shared_cache import SharedCache
 from tests.soak.storm import Plan, Storm, usage
 
 SHORTEST_TREND = 30  # seconds; in a shorter run, caches and pools are still filling
@@ -28,6 +32,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     add = parser.add_argument
     add("--minutes", type=positive(float), default=5, metavar="N", help="how long the faults last (default: 5)")
+    add("--reads", type=positive(int), default=0, metavar="N", help="they go on until there have been so many reads")
     add("--scale", type=positive(int), default=1, metavar="N", help="multiplies the files and handles (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="picks the files, reads and faults (default: 0)")
     add("--workers", type=positive(int), default=4, metavar="N", help="processes that read (default: 4)")
@@ -35,6 +40,8 @@ def main():
     arguments = parser.parse_args()
     if sys.platform != "linux":
         sys.exit("The soak needs Linux: it reads memory, threads and descriptors from /proc.")
+    if not shutil.which("valkey-server"):
+        sys.exit("The soak needs the program valkey-server, which .ci/run installs.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # unwinds, which ends the workers
     for name in list(os.environ):
         if name.upper().startswith("WARMFS_") or name.upper().endswith("_PROXY"):
@@ -42,7 +49,9 @@ def main():
     os.environ["WARMFS_CONFIG"] = os.devnull
 
     simulate(range(first := arguments.seed * arguments.schedules, first + arguments.schedules))
-    plan, samples = Plan(arguments.minutes * 60, arguments.seed, arguments.scale, arguments.workers), []
+    shape = arguments.minutes * 60, arguments.seed, arguments.scale, arguments.workers
+    plan = Plan(*shape, reads=arguments.reads, has_endpoint=True)
+    samples, authority = [], trustme.CA()
 
     def watch(seconds, pid):
         samples.append(usage(pid))
@@ -50,8 +59,13 @@ def main():
 
     print(f"Seed {plan.seed}. The worker that is never killed:")
     print("".join(f"{title:>13}" for title in ("seconds", *SLACK)))
-    with FaultyServer() as server, tempfile.TemporaryDirectory(prefix="warmfs-soak-") as scratch:
-        storm = Storm(plan, server, scratch, watch).run()
+    with (
+        FaultyServer(authority) as server,
+        SharedCache() as shared,
+        tempfile.TemporaryDirectory(prefix="warmfs-soak-") as scratch,
+    ):
+        authority.cert_pem.write_to_path(bundle := os.path.join(scratch, "authority.pem"))
+        storm = Storm(plan, server, scratch, watch, shared=shared, ca_bundle=bundle).run()
     print("", *(f"{count:13,.0f}  {name}" for name, count in sorted(storm.counts.items())), "", sep="\n")
     failures = storm.failures
     if not failures and not storm.counts["right"]:

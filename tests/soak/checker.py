@@ -1,5 +1,6 @@
 """What the store holds, and the judge of what was read from it."""
 
+import contextlib
 import functools
 import random
 import statistics
@@ -56,8 +57,8 @@ class Objects:
 class Witness:
     """Follows one handle or one call, made before it starts. With `fresh`, older versions are wrong too."""
 
-    def __init__(self, objects, file, *, fresh):
-        self.objects, self.file = objects, file
+    def __init__(self, objects, file, *, fresh, on_read=lambda: None):
+        self.objects, self.file, self._on_read = objects, file, on_read
         self._oldest = objects.versions[file] if fresh else 0
         self._candidates = None
 
@@ -66,6 +67,7 @@ class Witness:
         return self._candidates or range(self._oldest, newest + 1)
 
     def saw(self, offset, size, data):
+        self._on_read()
         possible = self._possible()
         if not (left := [each for each in possible if self.objects.holds(self.file, each, offset, size, data)]):
             anywhere = range(self.objects.versions[self.file] + 2)
@@ -78,6 +80,7 @@ class Witness:
 
     def failed(self, error, furthest=None):
         """`furthest` is the highest offset of a call that may raise OutOfRangeError."""
+        self._on_read()
         if isinstance(error, warmfs.FileChangedError):
             allowed = self.objects.changes(self.file)
         elif isinstance(error, warmfs.OutOfRangeError):
@@ -87,6 +90,25 @@ class Witness:
             allowed = isinstance(error, warmfs.UnavailableError | warmfs.PermissionDeniedError)
         if not allowed:
             raise Violation(f"wrong error: file {self.file} gave {error!r}") from error
+
+
+class Bystander:
+    """A file of the user's, beside the cache. A write, close or lock on a reused descriptor would hit it."""
+
+    CONTENT = b"not warmfs's to change\n" * 100
+
+    def __init__(self, path):
+        self.path = path
+
+    def make(self):
+        self.path.write_bytes(self.CONTENT)
+
+    @contextlib.contextmanager
+    def held_open(self):
+        with open(self.path, "r+b", buffering=0) as file:
+            yield
+            if file.tell() or file.read() != self.CONTENT:
+                raise Violation("a file outside the cache was changed, or read through another's descriptor")
 
 
 def still_growing(samples):

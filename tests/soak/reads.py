@@ -9,22 +9,28 @@ from tests.soak.checker import Witness
 class Reads:
     """One thread's reads, and the handles that it keeps open between them."""
 
+    face = "threads"
+
     def __init__(self, client, objects, origin, rng, handles):
+        self.count = 0  # of the calls that have been judged, since the caller last took it
         self.client, self.objects, self.origin, self.rng = client, objects, origin, rng
         self.kept = collections.deque(maxlen=handles)  # those that fall out are left to the collector
 
     def once(self):
         """Makes one read, and names its outcome. Raises Violation."""
-        way = self.rng.choice((self.whole, self.piece, self.ranges, self.scan, self.scatter, self.keep, self.revisit))
+        way = self.rng.choice(self.ways())
         self._furthest = None
         file = self.rng.randrange(len(self.objects))
-        self._witness = Witness(self.objects, file, fresh=self.client.get_option("stat_max_age") == 0)
+        self._witness = self._new_witness(file)
         try:
             way(f"{self.origin}/{file}")
         except warmfs.Error as error:
             self._witness.failed(error, self._furthest)
             return type(error).__name__
         return "right"
+
+    def ways(self):
+        return self.whole, self.piece, self.ranges, self.scan, self.scatter, self.keep, self.revisit
 
     def whole(self, url):
         self._witness.saw(0, None, self.client.read(url))
@@ -67,6 +73,12 @@ class Reads:
         for _ in range(3):
             span = self._span()
             self._witness.saw(*span, handle.pread(*span))
+
+    def _new_witness(self, file):
+        return Witness(self.objects, file, fresh=self.client.get_option("stat_max_age") == 0, on_read=self._counted)
+
+    def _counted(self):
+        self.count += 1
 
     def _open(self, url):
         return self.client.open(url, readahead=self.rng.choice(("auto", "auto", "sequential", "off")))

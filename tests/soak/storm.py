@@ -1,4 +1,4 @@
-"""Runs the workers, and makes trouble for them at the server, in the cache folder and with signals.
+"""Runs the workers, and makes trouble for them at the server, in both caches and with signals.
 
 The seed fixes the files and each party's choices. How those interleave is up to the scheduler.
 """
@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.servers.faulty import Fault
-from tests.soak.checker import Objects
-from tests.soak.worker import CALM, OVER, STORM, Worker
+from tests.soak.checker import Bystander, Objects
+from tests.soak.worker import CALM, INTERRUPT, OVER, STORM, Worker
 
 SPAWN = multiprocessing.get_context("spawn")
 TICK = 0.05
@@ -34,6 +34,9 @@ class Plan:
     workers: int = 3
     timeout: float = 1  # the clients' option
     patience: int = 45  # seconds after which one read counts as a hang
+    reads: int = 0  # the faults go on after `seconds` until there have been this many
+    has_endpoint: bool = False
+    shared_period: int = 200  # ticks from one fault of the shared cache to the next
 
 
 def is_locked(path):
@@ -66,19 +69,23 @@ class Storm:
     The first worker is never killed. `watch(seconds, pid)` is called with it at even intervals.
     """
 
-    def __init__(self, plan, server, scratch, watch=lambda seconds, pid: None):
-        self.plan, self.server, self.watch = plan, server, watch
+    def __init__(self, plan, server, scratch, watch=lambda seconds, pid: None, *, shared=None, ca_bundle=None):
+        self.plan, self.server, self.watch, self.shared = plan, server, watch, shared
+        self.scratch = Path(scratch)
+        self.options = {None: {"shared_cache": shared and shared.url}, "https": {"ca_bundle": ca_bundle}}
         self.folder, self.log = Path(scratch, "cache"), Path(scratch, "log")
         self.objects = Objects(plan.seed, SPAWN.RawArray("q", 24 * plan.scale))
         self.phase = SPAWN.RawValue("b", STORM)
         self.failures, self.counts = [], collections.Counter()
         self.rng, self._server_rng = random.Random(f"{plan.seed}/storm"), random.Random(f"{plan.seed}/server")
         self._numbers, self._workers, self._killed, self._done = itertools.count(), [], [], set()
-        self._log_read = 0
+        self._log_read, self._shared_ticks = 0, itertools.count()
 
     def run(self):
         self.log.touch()
         self.log.with_suffix(".hangs").touch()
+        Bystander(self.scratch / "bystander").make()
+        outside = self._outside()
         self.server.requests = collections.deque(maxlen=1)
         for file in range(len(self.objects)):
             self.server.put(str(file), self.objects.content(file, 0))
@@ -92,11 +99,18 @@ class Storm:
             for process in self._workers + self._killed:
                 process.kill()
                 process.join()
+        if self._outside() != outside:
+            self.failures.append("a file outside the cache has changed")
         return self
+
+    def _outside(self):
+        others = [path for path in files_in(self.scratch) if self.folder not in path.parents]
+        return {path: None if path.stem == "log" else (path.read_bytes(), path.stat().st_mtime_ns) for path in others}
 
     def _start(self):
         number = next(self._numbers)
-        worker = Worker(self.plan, number, self.objects, self.server.origin, self.phase, str(self.folder), self.log)
+        origin, folder = self.server.origin, str(self.folder)
+        worker = Worker(self.plan, number, self.objects, origin, self.phase, folder, self.log, self.options)
         process = SPAWN.Process(target=worker.main, name=str(number))
         process.start()
         return process
@@ -105,10 +119,12 @@ class Storm:
         self._wait(lambda: self.counts, "no worker started")
         # Every so many ticks, so that even a short run has some of each.
         troubles = {self.replace: 3, self.damage: 2, self.kill: 23, self.release_stalls: 47, self.delete_folder: 71}
+        troubles |= {self.interrupt: 1} | ({self.trouble_shared_cache: 1} if self.shared else {})
         start, samples = time.monotonic(), 0
         for tick in itertools.count(1):
             time.sleep(TICK)
-            if not self._all_is_well() or (elapsed := time.monotonic() - start) >= self.plan.seconds:
+            elapsed = time.monotonic() - start
+            if not self._all_is_well() or (elapsed >= self.plan.seconds and self.counts["reads"] >= self.plan.reads):
                 return
             if elapsed >= samples * self.plan.seconds / SAMPLES:
                 samples += 1
@@ -119,6 +135,8 @@ class Storm:
 
     def _calm_down(self):
         self.server.always(None)
+        if self.shared:
+            self.shared.mend()
         self.server.resume.set()
         self.phase.value = CALM
         self._wait(lambda: self._done >= {int(each.name) for each in self._workers}, "a worker did not finish")
@@ -202,6 +220,19 @@ class Storm:
     def delete_folder(self):
         shutil.rmtree(self.folder, ignore_errors=True)
         self.counts["folders deleted"] += 1
+
+    def interrupt(self):
+        os.kill(self.rng.choice(self._workers).pid, INTERRUPT)
+
+    def trouble_shared_cache(self):
+        """It is well for most of the time, since workers leave it alone for a while after each fault."""
+        tick = next(self._shared_ticks) % self.plan.shared_period
+        if tick == self.plan.shared_period - 25:
+            self.counts[f"shared cache {self.shared.begin_next_fault()}"] += 1
+        elif tick == 0:
+            self.shared.mend()
+        elif self.shared.spoil_a_value(self.rng):
+            self.counts["shared values spoilt"] += 1
 
     def kill(self):
         if len(self._workers) > 1:

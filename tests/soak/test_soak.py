@@ -6,7 +6,7 @@ import pytest
 
 import warmfs
 from tests.servers.faulty import Fault
-from tests.soak.checker import Objects, Violation, Witness, still_growing
+from tests.soak.checker import Bystander, Objects, Violation, Witness, still_growing
 from tests.soak.storm import Plan, Storm, is_locked
 
 STEADY, SAME_SIZE = 0, 1  # a file that never changes, and one that changes but keeps its size
@@ -16,8 +16,23 @@ def test_every_read_gives_one_version_or_a_documented_error(faulty, tmp_path):
     storm = Storm(Plan(seconds=6), faulty, tmp_path).run()
     assert not storm.failures, "\n".join(storm.failures[:3])
     happened = {name for name, count in storm.counts.items() if count}
-    assert happened >= {"right", "cuts", "stalls", "refusals", "replacements", "kills", "reads after a fork"}
-    assert happened >= {"disk hits", "flips", "truncations", "deletions"}
+    assert happened >= {"right", "cuts", "stalls", "refusals", "replacements", "kills", "reads by forked children"}
+    assert happened >= {"disk hits", "flips", "truncations", "deletions", "reads by asyncio", "interrupted by a signal"}
+
+
+def test_so_it_does_over_tls_with_the_endpoint_and_a_troubled_shared_cache(make_faulty, ca_bundle, tmp_path):
+    module = pytest.importorskip("tests.soak.shared_cache")
+    plan = Plan(seconds=8, workers=2, has_endpoint=True, shared_period=60)
+    with module.SharedCache() as shared:
+        storm = Storm(plan, make_faulty(tls=True), tmp_path, shared=shared, ca_bundle=ca_bundle).run()
+    assert not storm.failures, "\n".join(storm.failures[:3])
+    assert set(+storm.counts) >= {"reads by the endpoint", "shared hits", "shared values spoilt"}
+
+
+def test_a_change_to_a_file_outside_the_cache_is_noticed(tmp_path):
+    (bystander := Bystander(tmp_path / "f")).make()
+    with pytest.raises(Violation), bystander.held_open():
+        os.truncate(bystander.path, 5)
 
 
 def test_a_run_fails_if_the_store_serves_a_wrong_byte(faulty, tmp_path, monkeypatch):

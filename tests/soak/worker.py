@@ -1,7 +1,8 @@
-"""A process whose threads read while its main thread forks, clears the cache and watches for hangs."""
+"""A process whose threads read while its main thread takes signals, forks, clears the cache and watches for hangs."""
 
 import faulthandler
 import json
+import logging
 import math
 import multiprocessing
 import os
@@ -13,17 +14,23 @@ import traceback
 import warnings
 
 import warmfs
-from tests.soak.checker import Witness
+from tests.soak.checker import Bystander, Witness
+from tests.soak.other_faces import AsyncReads, EndpointReads
 from tests.soak.reads import Reads
 
 STORM, CALM, OVER = range(3)
-THREADS = 3
+INTERRUPT = signal.SIGURG  # a process that has no handler yet ignores it
+
+
+class Interruption(Exception):
+    pass
 
 
 class Worker:
     """Reports by appending lines to `log`, which needs no lock that a killed process could keep."""
 
-    def __init__(self, plan, number, objects, origin, phase, folder, log):
+    def __init__(self, plan, number, objects, origin, phase, folder, log, options):
+        self.options, self.bystander, self.may_interrupt = options, Bystander(log.with_name("bystander")), False
         self.plan, self.number, self.objects, self.origin = plan, number, objects, origin
         self.phase, self.folder, self.log = phase, folder, log
 
@@ -33,10 +40,12 @@ class Worker:
 
     def main(self):
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
+        signal.signal(INTERRUPT, self.interrupt)
         # The alarm writes down where a process hung, then ends it. An orphan has no other way to say so.
         stacks = os.open(self.log.with_suffix(".hangs"), os.O_WRONLY | os.O_APPEND)
         faulthandler.register(signal.SIGALRM, stacks, chain=True)
         warnings.simplefilter("ignore")
+        logging.disable()
         self.rng = random.Random(f"{self.plan.seed}/worker/{self.number}")
         self.client = warmfs.Client(
             cache_dir=self.folder,
@@ -47,6 +56,8 @@ class Worker:
             stat_max_age=0.3 if self.number % 2 else 0,
             timeout=self.plan.timeout,
         )
+        for scope, options in self.options.items():
+            self.client.configure(scope, **options)
         self.checked(self.read_through_storm)
         self.checked(self.read_in_calm)
         self.report("done", None)
@@ -65,18 +76,22 @@ class Worker:
             self.report("failure", traceback.format_exc())
 
     def read_through_storm(self):
-        self.readers = [
-            Reads(self.client, self.objects, self.origin, random.Random(self.rng.random()), 4 * self.plan.scale)
-            for _ in range(THREADS)
-        ]
-        self.busy_since = dict.fromkeys(self.readers, time.monotonic())
-        threads = [threading.Thread(target=self.read, args=(each,), daemon=True) for each in self.readers]
+        kinds = Reads, Reads, Reads, AsyncReads, *[EndpointReads] * self.plan.has_endpoint
+        own, *others = (
+            kind(self.client, self.objects, self.origin, random.Random(self.rng.random()), 4 * self.plan.scale)
+            for kind in kinds
+        )
+        self.readers = [each for each in (own, *others) if not isinstance(each, EndpointReads)]  # for a forked child
+        self.busy_since = dict.fromkeys(others, time.monotonic())
+        threads = [threading.Thread(target=self.read, args=(each,), daemon=True) for each in others]
         for thread in threads:
             thread.start()
         child, before = None, self.client.metrics()
         while child or any(thread.is_alive() for thread in threads):
             signal.alarm(self.plan.patience + 1)
-            time.sleep(0.05)
+            until = time.monotonic() + 0.05
+            while time.monotonic() < until:
+                self.checked(lambda: self.read_through_signals(own))
             if time.monotonic() - min(self.busy_since.values()) > self.plan.patience:
                 signal.raise_signal(signal.SIGALRM)
             if child:
@@ -87,13 +102,38 @@ class Worker:
                 self.client.invalidate(self.rng.choice((None, f"{self.origin}/{self.rng.randrange(8)}")))
                 self.report("count", {"invalidations": 1})
             change, before = (now := self.client.metrics()) - before, now
-            hits = change.value("lookups_total", tier="disk", result="hit")
-            self.report("count", {"disk hits": hits, "disk errors": change.value("disk_errors_total")})
+            for tier in "disk", "shared":
+                hits = change.value("lookups_total", tier=tier, result="hit")
+                self.report("count", {f"{tier} hits": hits, f"{tier} errors": change.value(f"{tier}_errors_total")})
+
+    def interrupt(self, number, frame):
+        if self.may_interrupt:
+            self.may_interrupt = False
+            raise Interruption
+
+    def read_through_signals(self, reads):
+        try:
+            self.may_interrupt = True
+            outcome = reads.once()
+            self.may_interrupt = False
+        except Interruption:
+            outcome = "interrupted by a signal"
+        finally:
+            self.may_interrupt = False
+        self.tally(reads, outcome, "the main thread")
+
+    def read_once(self, reads, face):
+        with self.bystander.held_open():
+            self.tally(reads, reads.once(), face)
+
+    def tally(self, reads, outcome, face):
+        count, reads.count = reads.count, 0
+        self.report("count", {outcome: 1, "reads": count, f"reads by {face}": count})
 
     def read(self, reads):
         while self.during(STORM):
             self.busy_since[reads] = time.monotonic()
-            self.checked(lambda: self.report("count", {reads.once(): 1}))
+            self.checked(lambda: self.read_once(reads, reads.face))
         self.busy_since[reads] = math.inf
 
     def fork(self):
@@ -102,8 +142,9 @@ class Worker:
         try:
             signal.alarm(self.plan.patience)
             reads = self.rng.choice(self.readers)  # with the handles of a thread that may have been mid-read
+            reads.count = 0
             for _ in range(6):
-                self.checked(lambda: self.report("count", {reads.once(): 1, "reads after a fork": 1}))
+                self.checked(lambda: self.read_once(reads, "forked children"))
                 signal.alarm(self.plan.patience)
         finally:
             os._exit(0)
