@@ -6,6 +6,7 @@ for folder in bin minio/bin rclone/bin valkey/bin azurite/node_modules/.bin; do
 done
 export PATH
 export UV_COMPILE_BYTECODE=1 # as pip does; else each test's child processes may compile botocore anew
+unset PYTHONDONTWRITEBYTECODE # or each of them would compile warmfs anew
 unset VIRTUAL_ENV # the project has its own, in .venv
 
 if ! command -v uv >/dev/null; then

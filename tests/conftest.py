@@ -1,6 +1,8 @@
 """Set-up for the whole suite: an environment that reaches no cloud, and clients that get closed."""
 
+import collections
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,22 @@ for name in list(os.environ):
     if name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "WARMFS_")) or name.upper().endswith("_PROXY"):
         del os.environ[name]
 os.environ.update(ENVIRONMENT)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says once what would enable the tests that were skipped. `-rs` lists every reason."""
+    missing, others = collections.Counter(), 0
+    for report in terminalreporter.stats.get("skipped", ()):
+        if program := re.search(r"the program (\S+) is not installed", reason := str(report.longrepr)):
+            missing[f"the program {program[1]}"] += 1
+        elif "dependency group `training`" in reason:
+            missing["the dependency group `training`"] += 1
+        else:
+            others += 1
+    for what, count in missing.most_common():
+        terminalreporter.write_line(f"{count:4} more tests would run with {what}, which .ci/run installs")
+    if others:
+        terminalreporter.write_line(f"{others:4} do not apply here, such as writes to a web server; -rs says why")
 
 
 @pytest.fixture(autouse=True, scope="session")

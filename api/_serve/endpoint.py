@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Self
 
 from warmfs._locator import Locator
-from warmfs._serve.buckets import buckets_for
 from warmfs._serve.signatures import REGION, Keys, presigned_query
 from warmfs.core.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError, cause_of
 from warmfs.core.process import forking
@@ -25,6 +24,8 @@ class Endpoint:
             server = forking.delaying_forks(lambda: importlib.import_module("warmfs._serve.server"))
         except ImportError as error:
             raise UnsupportedError(f'serving needs {error.name}; run pip install "warmfs[serve]"') from None
+        from warmfs._serve.buckets import buckets_for  # the server has loaded it; `import warmfs` must not
+
         self._locate, self._buckets = locate, buckets_for(locate, uris)
         self._keys = Keys(f"WARMFS{secrets.token_hex(7).upper()}", secrets.token_hex(20))
         self._socket, self._pid = _listen(host, port), os.getpid()

@@ -169,8 +169,9 @@ def test_a_store_with_no_versions_is_never_reused_across_opens(make_client):
 
 def test_importing_loads_no_sdk_and_starts_no_thread():
     script = (
-        "import sys, _thread, warmfs;"
-        "print(_thread._count(), sorted({'botocore', 'fsspec', 'urllib3', 'google', 'azure'} & set(sys.modules)))"
+        "import sys, _thread; before = set(sys.modules); import warmfs;"
+        "loaded = {name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names;"
+        "print(_thread._count(), sorted(loaded - {'cachetools', 'platformdirs', 'warmfs'}))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 []\n"
 

@@ -56,7 +56,7 @@ def test_an_archived_object_is_explained(client, fake_s3):
 
 
 def test_a_folder_does_not_vanish_while_listing_is_down(client, fake_s3):
-    client.configure(retries=0)
+    client.configure("s3", retries=0)
     fake_s3.answer = lambda request: refusal(503, "SlowDown") if "list-type" in request.query else None
     with pytest.raises(warmfs.UnavailableError):
         client.exists("s3://b/d")
