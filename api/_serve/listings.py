@@ -13,6 +13,7 @@ from aiohttp import web
 
 from warmfs._files.version_pin import stat_with_size
 from warmfs._loop.offload import in_thread
+from warmfs._ops.subtree import TopMissingError
 from warmfs._ops.tree import FOLDER, MISSING, Pairs
 from warmfs._serve.buckets import Bucket
 from warmfs._serve.documents import document, element, etag_of, time_of
@@ -106,7 +107,10 @@ class _Resumed(Iterator[Item]):
 
 def _take(bucket: Bucket, items: Iterator[Item], count: int) -> list[Item]:
     if not (taken := list(itertools.islice(items, count))):
-        bucket.require_top()
+        try:
+            bucket.require_top()
+        except TopMissingError:
+            raise Refusal(404, "NoSuchBucket", "The folder behind this bucket does not exist.") from None
     bucket.expect(key for key, info in taken if info and not info.is_dir)
     return taken
 

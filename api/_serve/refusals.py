@@ -2,7 +2,6 @@
 
 import logging
 
-from warmfs._ops.subtree import TopMissingError
 from warmfs.core import errors
 
 log = logging.getLogger("warmfs")
@@ -27,8 +26,6 @@ def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, errors.NotFoundError | errors.IsDirectoryError | errors.NotDirectoryError):
         return no_such_key()
     log.warning("a request to the endpoint failed: %s", error, exc_info=not isinstance(error, errors.Error))
-    if isinstance(error, TopMissingError):
-        return Refusal(404, "NoSuchBucket", "The folder behind this bucket does not exist.")
     if isinstance(error, errors.PermissionDeniedError):
         return Refusal(403, "AccessDenied", "The store behind this endpoint refused the request.")
     if isinstance(error, errors.UnsupportedError):
