@@ -131,9 +131,13 @@ class FileReader:
     def _between_batches(self, token: CancelToken) -> None:
         if token.cancelled:
             raise FailedPreconditionError("the prefetch was interrupted")
-        for tier in self.shared.engine.tier, self.shared.engine.shared_tier:
-            if tier.backlog > _MOST_UNWRITTEN:
-                tier.flush(TIER_TIMEOUT)
+        engine = self.shared.engine
+        if engine.tier.backlog > _MOST_UNWRITTEN:
+            engine.tier.flush(TIER_TIMEOUT)
+        while (
+            engine.shared_tier.backlog > _MOST_UNWRITTEN and engine.shared_tier.is_available() and not token.cancelled
+        ):
+            engine.shared_tier.flush(TIER_TIMEOUT)
 
 
 def _stat_alone(source: Source) -> FileInfo:

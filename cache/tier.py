@@ -107,7 +107,7 @@ class TierFile:
         """Stores what is lent in the background, or skips it, and then ends any claims on its blocks."""
 
     def offer(self, loan: Loan) -> None:
-        """As `save`, for blocks that the tier may have already."""
+        """Stores the blocks that it lacks, in the background. None is skipped, so keep the backlog short."""
 
     def keep(self) -> None:
         """Says that what is saved from now on is meant to stay, whatever was evicted before. This does no I/O."""

@@ -21,12 +21,24 @@ _MOST_IN_BATCH = 256
 
 
 class Write(Completion[None]):
-    """One queued change to the file `key`. It is done once it is made, skipped or cancelled."""
+    """One queued change to the file `key`. It is done once it is made, skipped or cancelled.
 
-    __slots__ = ("action", "cancelled", "key", "label", "loan", "pinned", "temporary")
+    A vital one is never skipped for want of room, so whoever submits those must wait while the backlog is long.
+    """
 
-    def __init__(self, key: str, label: str, action: Callable[["Write"], object], loan: Loan | None = None) -> None:
+    __slots__ = ("action", "cancelled", "is_vital", "key", "label", "loan", "pinned", "temporary")
+
+    def __init__(
+        self,
+        key: str,
+        label: str,
+        action: Callable[["Write"], object],
+        loan: Loan | None = None,
+        *,
+        is_vital: bool = False,
+    ) -> None:
         super().__init__()
+        self.is_vital = is_vital
         self.key, self.label, self.action, self.loan = key, label, action, loan
         self.cancelled = self.pinned = False
         self.temporary: str | None = None  # set before the file is made; `cancelled` is checked before its rename
@@ -100,14 +112,14 @@ class Writer:
 
     def _enqueue(self, write: Write) -> None:
         queue = self._blocks if write.loan else self._records
-        if write.done or (write not in self._unfinished and len(queue) >= MOST_QUEUED):
+        if write.done or (write not in self._unfinished and len(queue) >= MOST_QUEUED and not write.is_vital):
             self._finish(write)
             return
         if write not in self._unfinished:
             self._unfinished[write] = queue[write] = None
             if loan := write.loan:
                 self.backlog += loan.size
-                write.pinned = self._pinned + loan.size <= MOST_PINNED
+                write.pinned = write.is_vital or self._pinned + loan.size <= MOST_PINNED
                 self._pinned += loan.size * write.pinned
         if write.loan and not write.pinned:
             write.loan.unpin()

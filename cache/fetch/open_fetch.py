@@ -121,7 +121,9 @@ class OpenFetch(RangeFetch):
         tier = None
         if plan and not self._is_in_memory() and (tier := self._in_tier(self._tier_that_may_serve)) is None:
             return None
-        info = yield from (self._read_one_byte(None) if tier and shared_tier.is_available() else self._stat())
+        info = (yield from self._read_one_byte(None)) if tier and shared_tier.is_available() else None
+        if info is None or info.size is None:  # some servers give the size only to a stat
+            info = yield from self._stat()
         self._learn_identity(info)
         if plan and info.version is None:
             return None  # nothing cached can serve it
@@ -212,6 +214,7 @@ class OpenFetch(RangeFetch):
         if was_duplicate:
             self.services.hedger.watch(self)
         self._in_tier(self._claim_first_blocks)
+        self.silent_since = self.services.now()
         # Blocks that nobody waits for yet are not worth going over the budget for.
         memory = self.table.memory
         if self.blocks and (memory.arriving + size <= max(memory.max_bytes, _ALWAYS_ROOM) or self.is_awaited()):

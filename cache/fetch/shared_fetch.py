@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 FIRST_POLL, LONGEST_POLL = 0.002, 0.016  # seconds between looks for what another user of a tier is fetching
 _LONGEST_POLL_OF_A_GUESS = 0.1
-_LONGEST_WAIT = 10.0  # for a machine that keeps its leases alive, but is slow to bring these blocks
+# For machines that keep their leases alive but are slow: in all for one fetch, and while a reader waits for it.
+_LONGEST_WAIT, _LONGEST_WAIT_OF_A_READER = 30.0, 4.0
 
 
 class SharedFetch(BlockDownload):
@@ -31,16 +32,18 @@ class SharedFetch(BlockDownload):
     def _fetch_from_afar(self, among: range | None = None) -> TaskSteps[None]:
         """Brings the blocks that are left, from the shared tier while that works and else from the store."""
         now = self.services.now
-        progress_at, pause = now(), FIRST_POLL
+        patience, pause = 1.0, FIRST_POLL  # the first is the share that is left of the longest wait
         while blocks := self._wanted(among):
-            if self._may_share() and now() < progress_at + _LONGEST_WAIT:
-                if (yield from self._share(blocks)):
-                    progress_at, pause = now(), FIRST_POLL
-                else:
-                    yield pause
-                    pause = min(2 * pause, LONGEST_POLL if self.is_awaited() else _LONGEST_POLL_OF_A_GUESS)
-            else:
+            began = now()
+            if patience <= 0 or not self._may_share():
                 yield from self._download(blocks)
+            elif (yield from self._share(blocks)):
+                pause = FIRST_POLL
+            else:
+                yield pause
+                is_awaited = self.is_awaited()
+                patience -= (now() - began) / (_LONGEST_WAIT_OF_A_READER if is_awaited else _LONGEST_WAIT)
+                pause = min(2 * pause, LONGEST_POLL if is_awaited else _LONGEST_POLL_OF_A_GUESS)
 
     def _may_share(self) -> bool:
         return (

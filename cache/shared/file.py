@@ -7,14 +7,13 @@ from collections.abc import Iterable
 from warmfs.cache.shared import layout
 from warmfs.cache.shared.leases import taking
 from warmfs.cache.shared.outbox import Batch, Outbox
-from warmfs.cache.shared.server import Server
+from warmfs.cache.shared.server import BYTES_IN_A_CALL, Server
 from warmfs.cache.spans import blocks_of, first_run
 from warmfs.cache.tier import Loan, Piece, TierFile, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey
 
-_BYTES_IN_A_LOAD = 2 * 2**20  # they are outside the memory budget until they are copied
 _HIT, _MISS = ("lookups_total", "shared", "hit"), ("lookups_total", "shared", "miss")
 
 
@@ -38,11 +37,11 @@ class SharedFile(TierFile):
         return self._outbox.writer.backlog > 0
 
     def load(self, blocks: range, *, or_fragment: bool) -> list[Piece]:
-        blocks = self._keys.on_one_node(blocks)[: max(_BYTES_IN_A_LOAD // self._block_size, 1)]
+        blocks = self._keys.on_one_node(blocks)[: max(BYTES_IN_A_CALL // self._block_size, 1)]
         keys = [self._keys[index] for index in blocks]
         asked = [*keys, layout.fragment_key(keys[0])] if or_fragment else keys
         pieces: list[Piece] = []
-        if replies := self._server.run([("MGET", *asked)], len(asked) * self._block_size):
+        if replies := self._server.run([("MGET", *asked)], min(len(asked) * self._block_size, self._size)):
             values = dict(zip(asked, replies[0], strict=False))
             for index, key in zip(blocks, keys, strict=True):
                 if not (piece := self._checked(index, key, values.get(key), is_whole=True)):
@@ -57,10 +56,11 @@ class SharedFile(TierFile):
 
     def claim(self, blocks: range) -> range:
         """Not only leading blocks: a machine that finds those taken goes on to the first that are free."""
-        claimed = range(blocks.start, blocks.start)
+        claimed, download = range(blocks.start, blocks.start), object()
         while (rest := self._keys.on_one_node(range(claimed.stop, blocks.stop))) and self._server.takes_writes():
             if (taken := self._take(rest, adjoining=bool(claimed))) is None:
                 break
+            self._outbox.leases.add(download, self._leases(taken))
             claimed = range(claimed.start if claimed else taken.start, taken.stop)
             if taken.stop < rest.stop:
                 return claimed
@@ -74,13 +74,15 @@ class SharedFile(TierFile):
         self._recorder.add(_MISS, len(blocks))
         self._was_hit, leases = False, self._leases(blocks)
         if self._server.takes_writes():
-            self._outbox.submit(functools.partial(self._add_saved, loan, leases), loan, leases)
+            self._outbox.leases.arrived(leases)
+            write = self._outbox.submit(functools.partial(self._add_saved, loan, leases), loan)
+            write.on_done(functools.partial(self._outbox.leases.drop, leases))
         else:
             self._outbox.remove(leases)
 
     def offer(self, loan: Loan) -> None:
         if self._server.takes_writes():
-            self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan)
+            self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan, is_vital=True)
 
     def remember(self, then: Unlock | None = None) -> None:
         write = self._outbox.submit(lambda batch: batch.values.setdefault(self._record, b""))
@@ -102,7 +104,7 @@ class SharedFile(TierFile):
             if is_inside and is_whole == (len(piece.data) == end - start):
                 return piece
         self._server.report("a value was damaged")
-        self._server.run([("DEL", key), ("DEL", *self._leases([index]))], writes=True)  # now, so that it can be claimed
+        self._server.run([("DEL", key)], writes=True)  # now, so that it can be claimed
         return None
 
     def _take(self, blocks: range, *, adjoining: bool) -> range | None:
@@ -110,46 +112,47 @@ class SharedFile(TierFile):
 
         With no such run, an empty one at the end of `blocks`; or at their start, if it must adjoin what came before.
         """
-        leases = dict(zip(blocks, self._leases(blocks), strict=True))
         nothing = blocks[:0] if adjoining else blocks[len(blocks) :]
-        # A machine that is waiting asks again and again, and this one command is all that it costs.
-        if not (held := self._server.run([("MGET", *leases.values())])):
+        if (free := self._worth_trying(blocks)) is None:
             return None
-        free = [index for index, holder in zip(blocks, held[0], strict=False) if holder is None]
         if not free or (adjoining and free[0] != blocks.start):
             return nothing
-        tries = [command for index in free for command in (taking(leases[index]), ("EXISTS", self._keys[index]))]
+        leases = dict(zip(free, self._leases(free), strict=True))
+        tries = [command for index in free for command in (taking(leases[index]), ("TYPE", self._keys[index]))]
         if not (replies := self._server.run(tries, writes=True)):
             return None
-        won = list(itertools.compress(free, replies[::2]))
-        stored = set(itertools.compress(free, replies[1::2]))
-        run = first_run([index for index in won if index not in stored])
+        won, kinds = list(itertools.compress(free, replies[::2])), dict(zip(free, replies[1::2], strict=True))
+        if set(kinds.values()) - {b"string", b"none"}:
+            self._server.report("a value was damaged")
+        run = first_run([index for index in won if kinds[index] != b"string"])
         if not run or (adjoining and run.start != blocks.start):
             run = nothing
-        self._outbox.leases.add(self._keys.file, [leases[index] for index in run])
-        if unused := [leases[index] for index in won if index not in run and index not in stored]:
+        if unused := [leases[index] for index in won if index not in run]:
             self._server.run([("DEL", *unused)], writes=True)
         return run
 
+    def _worth_trying(self, blocks: range) -> list[int] | None:
+        """Those without a lease. A machine that waits asks again and again, so this spares it a command for each."""
+        if not (held := self._server.run([("MGET", *self._leases(blocks))])):
+            return None
+        free = [index for index, lease in zip(blocks, held[0], strict=False) if lease is None]
+        if not free or free[0] == blocks.start:
+            return free
+        stored = self._server.run([("EXISTS", *(self._keys[index] for index in free))])
+        return stored and ([] if stored[0] == len(free) else free)
+
     def _add_saved(self, loan: Loan, leases: list[bytes], batch: Batch) -> None:
-        """A stored block's lease is left to run out, which tells others at one look that it is not theirs to fetch."""
-        batch.advanced_files.add(self._keys.file)
-        has_blocks = self._add_values(batch, batch.values, loan)
-        (batch.removed_if_refused if has_blocks else batch.removed).extend(leases)
+        self._add_values(batch, batch.values, loan)
+        batch.removed += leases
 
-    def _add_values(self, batch: Batch, values: dict[bytes, bytes], loan: Loan) -> bool:
-        """False unless the loan is still there, and is of whole blocks."""
-        whole: list[bool] = []
-
+    def _add_values(self, batch: Batch, values: dict[bytes, bytes], loan: Loan) -> None:
         def add(data: memoryview) -> None:
             for index in blocks_of(loan.offset, loan.offset + loan.size, self._block_size):
                 start, end = self._bounds(index)
                 offset = max(start, loan.offset)
                 piece = data[offset - loan.offset : end - loan.offset]
-                whole.append(len(piece) == end - start)
-                key = self._keys[index] if whole[-1] else layout.fragment_key(self._keys[index])
+                key = self._keys[index] if len(piece) == end - start else layout.fragment_key(self._keys[index])
                 values[key] = layout.encode(key, offset, piece)
             batch.values[self._record] = b""
 
         loan.read(add)
-        return any(whole)

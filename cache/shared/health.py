@@ -3,7 +3,7 @@
 import math
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
-_SLOW_CALL = 0.25  # seconds; several round trips to an object store
+_SLOW_CALL = 0.1  # seconds; three round trips to an object store
 _SLOW_RATE = 10e6  # bytes a second
 _SLOW_FOR = 1.0
 _STUCK_AFTER = 2.0

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from struct import Struct
 
 import xxhash
@@ -32,15 +33,23 @@ def fragment_key(block_key: bytes) -> bytes:
     return block_key + b":part"
 
 
+def by_node(keys: Iterable[bytes]) -> Iterable[list[bytes]]:
+    """Groups that one command may name."""
+    groups: dict[bytes, list[bytes]] = {}
+    for key in keys:
+        groups.setdefault(key.partition(b"}")[0], []).append(key)
+    return groups.values()
+
+
 class BlockKeys:
     """Of one version of one file."""
 
     def __init__(self, key: FileKey, info: FileInfo, block_size: int) -> None:
-        self.file = _digest(key.store, key.path, info.version, info.size, block_size)
+        self._version = _digest(key.store, key.path, info.version, info.size, block_size)
         self._group_length = max(_GROUP // block_size, 1)
 
     def __getitem__(self, index: int) -> bytes:
-        return b"warmfs:%d:{%b:%d}:%d" % (FORMAT, self.file, index // self._group_length, index)
+        return b"warmfs:%d:{%b:%d}:%d" % (FORMAT, self._version, index // self._group_length, index)
 
     def on_one_node(self, blocks: range) -> range:
         """The leading blocks whose keys one command may name."""

@@ -1,7 +1,7 @@
 """Short claims on keys, which make one machine download what the others then wait for."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from warmfs.cache.shared.session import Command
 from warmfs.core.process import forking
@@ -16,7 +16,7 @@ def taking(lease: bytes) -> Command:
 
 
 class HeldLeases:
-    """Any thread may call it. A file's leases are renewed while its bytes arrive, so a stalled download loses them.
+    """Any thread may call it. A download's leases are renewed while its blocks arrive, and until they are stored.
 
     They only save work. One that is lost or ends early costs a second download, and never a wrong byte.
     """
@@ -27,28 +27,37 @@ class HeldLeases:
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self._files: dict[bytes, bytes] = {}  # by lease
-        self._advanced: set[bytes] = set()  # files, since the last renewal
+        self._downloads: dict[bytes, object] = {}  # by lease; None once the block has arrived
+        self._advanced: set[object] = set()  # downloads, since the last renewal
         self._renewed_at = 0.0
 
-    def add(self, file: bytes, leases: Sequence[bytes]) -> None:
-        self._mutex.post(self._files.update, dict.fromkeys(leases, file))
+    def add(self, download: object, leases: Sequence[bytes]) -> None:
+        self._mutex.post(self._downloads.update, dict.fromkeys(leases, download))
+
+    def arrived(self, leases: Sequence[bytes]) -> None:
+        self._mutex.post(self._arrived, leases)
 
     def drop(self, leases: Sequence[bytes]) -> None:
         self._mutex.post(self._drop, leases)
 
-    def renewals(self, advanced_files: Iterable[bytes], now: float) -> list[Command]:
+    def renewals(self, now: float) -> list[Command]:
         with contextlib.suppress(StalledError):
-            return [("PEXPIRE", lease, LEASE_MILLISECONDS) for lease in self._mutex.run(self._due, advanced_files, now)]
+            return [("PEXPIRE", lease, LEASE_MILLISECONDS) for lease in self._mutex.run(self._due, now)]
         return []
+
+    def _arrived(self, leases: Sequence[bytes]) -> None:
+        for lease in self._downloads.keys() & leases:
+            self._advanced.add(self._downloads[lease])
+            self._downloads[lease] = None
 
     def _drop(self, leases: Sequence[bytes]) -> None:
         for lease in leases:
-            self._files.pop(lease, None)
+            self._downloads.pop(lease, None)
+        if not self._downloads:
+            self._advanced.clear()
 
-    def _due(self, advanced_files: Iterable[bytes], now: float) -> list[bytes]:
-        self._advanced.update(advanced_files)
+    def _due(self, now: float) -> list[bytes]:
         if now < self._renewed_at + _RENEW_EVERY:
             return []
         advanced, self._advanced, self._renewed_at = self._advanced, set(), now
-        return [lease for lease, file in self._files.items() if file in advanced]
+        return [lease for lease, download in self._downloads.items() if download is None or download in advanced]

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from warmfs.cache.shared import layout
 from warmfs.cache.shared.leases import HeldLeases
-from warmfs.cache.shared.server import Server
+from warmfs.cache.shared.server import BYTES_IN_A_CALL, Server
 from warmfs.cache.shared.session import Command
 from warmfs.cache.tier import Loan
 from warmfs.cache.writer import Batching, Write, Writer
 
-_BATCH_BYTES = 2 * 2**20
 _CLOSING_SECONDS = 10.0  # other machines may be waiting for these blocks; a server that fails ends the wait sooner
 
 
@@ -20,8 +20,6 @@ class Batch:
     values: dict[bytes, bytes] = field(default_factory=dict)
     offered: dict[bytes, bytes] = field(default_factory=dict)  # values that the server may have already
     removed: list[bytes] = field(default_factory=list)
-    removed_if_refused: list[bytes] = field(default_factory=list)
-    advanced_files: set[bytes] = field(default_factory=set)
 
 
 class Outbox:
@@ -31,13 +29,10 @@ class Outbox:
         self._server, self._milliseconds = server, round(max_age * 1000)
         self._batch = Batch()
         self.leases = HeldLeases()
-        self.writer = Writer(self, server.report, Batching(_BATCH_BYTES, self._send), _CLOSING_SECONDS)
+        self.writer = Writer(self, server.report, Batching(BYTES_IN_A_CALL, self._send), _CLOSING_SECONDS)
 
-    def submit(self, add: Callable[[Batch], object], loan: Loan | None = None, leases: Sequence[bytes] = ()) -> Write:
-        """`leases` are no longer renewed once the write is made or skipped."""
-        write = Write("", "", lambda _: add(self._batch), loan)
-        if leases:
-            write.on_done(lambda: self.leases.drop(leases))
+    def submit(self, add: Callable[[Batch], object], loan: Loan | None = None, *, is_vital: bool = False) -> Write:
+        write = Write("", "", lambda _: add(self._batch), loan, is_vital=is_vital)
         self.writer.submit(write)
         return write
 
@@ -49,13 +44,13 @@ class Outbox:
     def _send(self) -> None:
         batch, self._batch = self._batch, Batch()
         server, values = self._server, self._missing(batch) | batch.values
-        removals: list[Command] = [("DEL", key) for key in batch.removed]
+        removals: list[Command] = [("DEL", *keys) for keys in layout.by_node(batch.removed)]
         if values and server.takes_writes():
             stores: list[Command] = [("SET", key, value, "PX", self._milliseconds) for key, value in values.items()]
-            renewals = self.leases.renewals(batch.advanced_files, server.now())
+            renewals = self.leases.renewals(server.now())
             if server.run(stores + renewals + removals, sum(map(len, values.values())), writes=True):
                 return
-        if removals := removals + [("DEL", key) for key in batch.removed_if_refused]:
+        if removals:
             server.run(removals, writes=True)  # a full server still takes these
 
     def _missing(self, batch: Batch) -> dict[bytes, bytes]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +23,14 @@ from warmfs.core.sync.threads import pool
 
 _CALLS_AT_ONCE = 4  # each takes a connection to a node, and a thousand machines must not use up the server's
 _LONGEST_WAIT = 2.0  # for the first connection, and for a turn
+BYTES_IN_A_CALL = 2 * 2**20  # they are outside the memory budget
+
+
+class _Request(Completion[list[Any]]):
+    def __init__(self, commands: Sequence[Command], size: int, writes: bool) -> None:
+        super().__init__()
+        self.commands, self.size, self.writes = commands, size, writes
+        self.is_taken = False
 
 
 class Server:
@@ -28,6 +38,8 @@ class Server:
 
     There is at most one session. A failure retires it, its last call closes it, and only then may the next be made.
     Callers wait for the first one. Later ones are made in the background.
+
+    Whoever gets a turn sends the requests of those who wait too, so that many fetches share one round trip.
     """
 
     def __init__(self, address: Address, recorder: Recorder, clock: Callable[[], float] = time.monotonic) -> None:
@@ -44,6 +56,7 @@ class Server:
     def after_fork(self) -> None:
         self._session: Session | None = None
         self._calls = Calls()
+        self._waiting: deque[_Request] = deque()
         self._is_connecting = False
         self._first_try: Completion[None] = Completion()
 
@@ -63,12 +76,17 @@ class Server:
 
     def run(self, commands: Sequence[Command], size: int = 0, *, writes: bool = False) -> list[Any] | None:
         """The replies, or None. `size` is the most bytes that it moves."""
-        call = functools.partial(self._call, commands, size, writes)
+        request = _Request(commands, size, writes)
         with contextlib.suppress(StalledError):
-            if self.is_available() and self._first_try.wait(_LONGEST_WAIT):
-                # Only the one writer stores blocks. Other machines wait for those, so it does not queue.
-                return call() if writes and size else self._turns.hold(None, _LONGEST_WAIT, call)
-        return None
+            if not (self.is_available() and self._first_try.wait(_LONGEST_WAIT)):
+                return None
+            if writes and size:  # only the one writer stores blocks, and other machines wait for those
+                self._call([request])
+            else:
+                self._mutex.post(self._waiting.append, request)
+                self._turns.hold(None, _LONGEST_WAIT, functools.partial(self._call_for_waiting, request))
+                request.wait()
+        return request.value
 
     def report(self, problem: object) -> None:
         self._recorder.add(("shared_errors_total",))
@@ -81,17 +99,32 @@ class Server:
         self._is_closed = True
         self._mutex.apply(self._retire, self._session)
 
-    def _call(self, commands: Sequence[Command], size: int, writes: bool) -> list[Any] | None:
+    def _call_for_waiting(self, own: _Request) -> None:
+        while not own.is_taken:
+            self._call(self._mutex.run(self._take_waiting))
+
+    def _call(self, requests: list[_Request]) -> None:
         call = object()
         try:
-            if session := self._mutex.run(self._begin, call, size):
-                try:
-                    return session.run(commands)
-                except Exception as error:
-                    self._failed(session, error, writes)
-            return None
+            if requests and (session := self._mutex.run(self._begin, call, sum(each.size for each in requests))):
+                self._send(session, requests)
         finally:
             self._mutex.post(self._end, call)
+            for request in requests:
+                request.finish()
+
+    def _send(self, session: Session, requests: list[_Request]) -> None:
+        try:
+            replies = iter(session.run([command for request in requests for command in request.commands]))
+        except Exception as error:
+            self._failed(session, error, False)
+            return
+        for request in requests:
+            own = list(itertools.islice(replies, len(request.commands)))
+            if failure := next((reply for reply in own if isinstance(reply, Exception)), None):
+                self._failed(session, failure, request.writes)
+            else:
+                request.finish(own)
 
     def _failed(self, session: Session, error: Exception, writes: bool) -> None:
         if not session.is_retired:
@@ -131,6 +164,13 @@ class Server:
         if not session or self._is_closed:
             self._retire(session)
         self._first_try.finish()
+
+    def _take_waiting(self) -> list[_Request]:
+        requests, size = list[_Request](), 0
+        while self._waiting and not (requests and size + self._waiting[0].size > BYTES_IN_A_CALL):
+            requests.append(request := self._waiting.popleft())
+            request.is_taken, size = True, size + request.size
+        return requests
 
     def _begin(self, call: object, size: int) -> Session | None:
         if (session := self._session) is None or session.is_retired:

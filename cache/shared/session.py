@@ -17,6 +17,7 @@ Refusal = valkey.ResponseError
 _CONNECT_TIMEOUT = 0.25  # the server is near, and its kernel answers however busy it is
 _LONGEST_SILENCE = 1.0
 _READ_SIZE = 2**19
+_SEND_SIZE = 2**20  # the time-out is for each call of `sendall`, however much that moves
 
 
 class Session:
@@ -45,16 +46,16 @@ class Session:
             raise
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
-        """The replies, in one round trip to each node. It raises the first error."""
+        """The replies, in one round trip to each node. A command's own error is in the place of its reply."""
         if len(commands) == 1:
-            return [self._client.execute_command(*commands[0])]
+            try:
+                return [self._client.execute_command(*commands[0])]
+            except Refusal as refusal:
+                return [refusal]
         pipeline = self._client.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)
-        replies = pipeline.execute(raise_on_error=False)  # its own message would quote the command, bytes and all
-        if error := next((reply for reply in replies if isinstance(reply, Exception)), None):
-            raise error
-        return list(replies)
+        return list(pipeline.execute(raise_on_error=False))
 
     def close(self) -> None:
         """No call may be under way."""
@@ -65,7 +66,7 @@ class Session:
 
     def _is_in_a_cluster(self) -> bool:
         try:
-            self._client.execute_command("CLUSTER", "MYID")
+            self._client.execute_command("CLUSTER", "SLOTS")
         except Refusal:
             return False
         return True
@@ -83,6 +84,11 @@ class Session:
                     forking.delaying_forks(super().connect)
                 else:
                     super().connect()  # type: ignore[no-untyped-call]
+
+            def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+                views = [memoryview(item) for item in command]
+                pieces = [view[at : at + _SEND_SIZE] for view in views for at in range(0, len(view), _SEND_SIZE)]
+                super().send_packed_command(pieces, check_health)  # type: ignore[no-untyped-call]
 
             def _connect(self) -> socket.socket:
                 if session.is_retired:  # or a cluster's pipeline would try each of its commands again

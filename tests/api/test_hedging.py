@@ -54,6 +54,12 @@ def test_the_first_request_for_a_file_is_hedged_too(store, client, stall):
     assert hedged_bytes(client) == 100
 
 
+def test_so_is_a_first_reply_whose_body_never_begins(store, client, simulation, stall):
+    store.before_piece = in_turn(stall)
+    assert client.read(store.put("new", DATA), 0, BLOCK) == DATA[:BLOCK]
+    assert (hedged_bytes(client), simulation.now() < STALL) == (BLOCK, True)
+
+
 def test_a_body_that_stalls_is_hedged_from_where_it_stopped(store, client, stall):
     stall_once = in_turn(stall)
     store.before_piece = lambda path, offset: offset == LATE + 2 * BLOCK and stall_once()

@@ -106,6 +106,15 @@ def test_a_bad_value_is_a_miss_and_is_replaced(machine, valkey, store, spoil):
     assert (fetched(client), errors(client), valkey.call("GET", key)) == (BLOCK + 1, 1, good)
 
 
+def test_a_key_of_another_type_is_a_miss_and_is_replaced(machine, valkey, store):
+    fill(machine(valkey), uri := store.put("f", DATA))
+    good = valkey.call("GETDEL", key := valkey.block_keys()[3])
+    valkey.call("LPUSH", key, "other")
+    with one_warning("damaged"), machine(valkey) as client:
+        assert client.read(uri) == DATA
+    assert valkey.call("GET", key) == good
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_warning_that_is_an_error_fails_no_read(machine, store, capfd):
     assert machine(f"valkey://127.0.0.1:{free_port()}").read(store.put("f", DATA)) == DATA
@@ -116,7 +125,7 @@ def test_a_call_that_is_stuck_ends_the_session_and_the_next_waits_for_it(machine
     client = machine(valkey)
     clock = Clock(client)
     client.prefetch(store.put("f", DATA))
-    monkeypatch.setattr(clock.server._session, "run", lambda commands: gate() or [0])
+    monkeypatch.setattr(clock.server._session, "run", lambda commands: gate() or [0] * len(commands))
     with one_warning("too slowly"):
         assert client.read(store.put("g", DATA)) == DATA  # by a duplicate of the stuck fetch
         clock.time += 3

@@ -14,9 +14,10 @@ import warmfs
 from tests.servers.fake_store import WAIT, FakeStore, pattern
 from tests.servers.faulty import Fault
 from tests.servers.valkey import until
-from tests.shared.support import BLOCK, DATA, KIB, MIB, errors, fetched, fill, hits, settle
+from tests.shared.support import BLOCK, DATA, KIB, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.aio import AsyncClient
-from warmfs.cache.fetch import read_proofs
+from warmfs.cache import writer
+from warmfs.cache.fetch import read_proofs, shared_fetch
 from warmfs.cache.shared import layout, leases
 from warmfs.core.source import FileKey
 
@@ -127,15 +128,49 @@ def test_the_leases_of_a_machine_that_has_died_run_out_within_two_seconds(make_c
     assert make_client(shared_cache=valkey.url).read(url) == DATA
 
 
-def test_leases_are_renewed_only_while_their_files_bytes_arrive():
+def test_leases_are_renewed_while_their_download_moves_and_until_their_block_is_stored():
     held = leases.HeldLeases()
-    held.add(b"moving", [b"a", b"b"])
-    held.add(b"stalled", [b"c"])
+    held.add("moving", [b"a", b"b"])
+    held.add("stalled", [b"c"])
+    held.arrived([b"a"])
+    assert [[lease for _, lease, _ in held.renewals(now)] for now in (10, 10.1, 11)] == [[b"a", b"b"], [], [b"a"]]
     held.drop([b"a"])
-    assert [lease for _, lease, _ in held.renewals([b"moving"], 10)] == [b"b"]
-    assert held.renewals([b"moving"], 10.1) == []
-    assert len(held.renewals([], 11)) == 1
-    assert held.renewals([], 12) == []
+    assert held.renewals(12) == []
+
+
+def test_a_reader_waits_only_so_long_for_a_machine_that_keeps_its_leases(machine, valkey, store, monkeypatch):
+    monkeypatch.setattr(shared_fetch, "_LONGEST_WAIT_OF_A_READER", 0.05)
+    fill(machine(valkey), uri := store.put("f", DATA))
+    for key in valkey.block_keys():
+        valkey.call("RENAME", key, layout.lease_key(key))
+    assert machine(valkey).read(uri) == DATA
+
+
+def test_fetches_that_wait_for_a_turn_share_one_round_trip(machine, valkey, store, gate, monkeypatch):
+    (client := machine(valkey)).prefetch(store.put("f", DATA))
+    server, lengths = Clock(client).server, []
+    run = server._session.run
+    monkeypatch.setattr(server._session, "run", lambda commands: gate(lengths.append(len(commands))) or run(commands))
+    with ThreadPoolExecutor(20) as pool:
+        replies = pool.map(lambda number: server.run([("ECHO", number)]), range(20))
+        gate.wait_for(4)
+        until(lambda: sum(lengths) + len(server._waiting) == 20)
+        gate.open()
+        assert list(replies) == [[b"%d" % number] for number in range(20)]
+    assert len(lengths) <= 5
+
+
+def test_prefetch_skips_nothing_for_want_of_memory(machine, valkey, store, gate, monkeypatch):
+    client = machine(valkey, max_bytes=2 * BLOCK + 8 * KIB)
+    monkeypatch.setattr(writer, "MOST_PINNED", 0)
+    queue = client._runtime.engine.shared_tier._outbox.writer
+    monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(client.prefetch, store.put("f", DATA))
+        until(lambda: queue.backlog >= 2 * len(DATA))
+        gate.open()
+        done.result()
+    assert len(valkey.block_keys()) == 21
 
 
 def test_a_failed_download_gives_up_its_leases(machine, valkey, store, monkeypatch):
@@ -146,7 +181,7 @@ def test_a_failed_download_gives_up_its_leases(machine, valkey, store, monkeypat
         with pytest.raises(warmfs.PermissionDeniedError):
             file.pread(5 * BLOCK, 3 * BLOCK)
     settle(client)
-    assert [key.split(b":")[-2] for key in valkey.call("KEYS", "*:lease")] == [b"0"]  # which is stored
+    assert valkey.call("KEYS", "*:lease") == []
 
 
 def refuse(*request):
