@@ -314,7 +314,7 @@ class Client:
         folders.rmdir(self._locate(uri))
 
     def rmtree(self, uri: UriLike) -> None:
-        """Removes a folder and all in it, following no link. It tries every entry, then raises the first error.
+        """Removes a folder and all in it, following no link. It raises the first error, at the end or at an outage.
 
         Raises NotFoundError or NotDirectoryError, and InvalidArgumentError for the root of a whole store or, except
         on an object store, a path that ends in "." or "..".

@@ -134,11 +134,11 @@ class ClientInternals:
         version_id = self._locate(uri).options.version_id
         return self._on_bucket(uri, "stat", lambda store, path: _with_attributes(store, store.head(path, version_id)))
 
-    def head_behind(self, uri: str, info: FileInfo) -> tuple[Head, Attributes] | None:
+    def head_of_recent_stat(self, uri: str, info: FileInfo) -> tuple[Head, Attributes] | None:
         """The same, if `info` has just come from such an answer. It makes no request."""
         remote = self._locate(uri).remote
         store = remote.handle.plugin
-        head = store.head_behind(remote.path, info) if isinstance(store, BucketStore) else None
+        head = store.head_of_recent_stat(remote.path, info) if isinstance(store, BucketStore) else None
         return _with_attributes(cast(BucketStore, store), head) if head else None
 
     def put_marker(self, uri: str) -> FileInfo | None:

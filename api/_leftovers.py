@@ -1,6 +1,8 @@
 """Finishes writers that were never closed, on pool threads so that finalisers wait for no lock."""
 
 import contextlib
+import gc
+import io
 import os
 import threading
 import time
@@ -14,10 +16,15 @@ from warmfs.core.process.exiting import AtExit
 from warmfs.core.sync.background import Background
 from warmfs.core.sync.completion import Completion
 
-BRIEFLY = 1.0  # seconds for which a finaliser, or the exit, waits for an abort
+ABORT_WAIT_SECONDS = 1.0  # how long a finaliser, or the exit, waits for an abort
 
 
 class Unclosed(Protocol):
+    commit_if_dropped: bool
+
+    @property
+    def closed(self) -> bool: ...
+
     def dropped(self, *, wait: bool) -> None: ...
 
 
@@ -31,14 +38,14 @@ class _Leftovers:
         self._exit = AtExit(self._at_exit)
 
     def after_fork(self) -> None:
-        self.under_way: dict[Completion[None], float] = {}  # with the time after which nobody waits for it
+        self.under_way: dict[Completion[None], tuple[float, str]] = {}  # when waiting for it ends, and its host
         self._writers: weakref.WeakValueDictionary[int, Unclosed] = weakref.WeakValueDictionary()
 
     def watch(self, writer: Unclosed) -> None:
         self._writers[id(writer)] = writer
         self._exit.arrange()
 
-    def start(self, action: Callable[[], None], timeout: float) -> Completion[None]:
+    def start(self, action: Callable[[], None], timeout: float, path: str) -> Completion[None]:
         """Runs `action` in the background. Others wait for it for at most `timeout` seconds from now."""
 
         def run() -> None:
@@ -52,22 +59,37 @@ class _Leftovers:
                 self.under_way.pop(work, None)
 
         work = Background(run)
-        self.under_way[work] = time.monotonic() + timeout
+        self.under_way[work] = time.monotonic() + timeout, path.partition("/")[0]
         work.start()
         return work
 
-    def wait(self) -> None:
+    def wait(self, path: str | None = None) -> None:
         """Waits for what is under way, so that a dropped writer's file shows to the next call."""
         if getattr(self._inside, "pid", None) != os.getpid():
-            for work, deadline in self.under_way.copy().items():
-                work.wait_through_stalls(deadline - time.monotonic())
+            for work, (deadline, host) in self.under_way.copy().items():
+                if path is None or path.partition("/")[0] == host:
+                    work.wait_through_stalls(deadline - time.monotonic())
 
     def _at_exit(self) -> None:
         for reference in self._writers.valuerefs():
             if (writer := reference()) is not None:
+                writer.commit_if_dropped = (
+                    writer.commit_if_dropped and not writer.closed and not _has_open_wrapper(writer)
+                )
                 with contextlib.suppress(Warning):  # under -W error
                     writer.dropped(wait=False)
         self.wait()
+
+
+def _has_open_wrapper(writer: Unclosed) -> bool:
+    """A text, gzip or ZIP file of the program's own holds bytes back, so the file would be committed cut short."""
+    holders = gc.get_referrers(writer)
+    holders += gc.get_referrers(*(each for each in holders if isinstance(each, dict)))  # whose attributes those are
+    return any(
+        (isinstance(each, io.IOBase) and not type(each).__module__.startswith("warmfs."))
+        or type(each).__module__ in ("tarfile", "zipfile")
+        for each in holders
+    )
 
 
 leftovers = _Leftovers()

@@ -146,9 +146,9 @@ class Runtime:
     def locate(self, uri: UriLike, overrides: Mapping[str, object] = {}, *, per_file_only: bool = True) -> ResolvedUri:
         if self.closed:
             raise FailedPreconditionError("the client is closed")
-        if leftovers.under_way:
-            leftovers.wait()
         scheme, path = self.split(uri)
+        if leftovers.under_way:
+            leftovers.wait(path)
         registry, settings, _ = self.config
         resolved = settings.resolve(registry, scheme, path, overrides, per_file_only=per_file_only)
         remote = RemoteFile(self._handle_for(resolved), path, settings.scope_finder(registry, scheme))

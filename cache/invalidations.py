@@ -33,6 +33,7 @@ class Invalidations:
             self._matchers.popleft()
 
     def since(self, key: StatKey, time: float) -> bool:
+        """Whether the file was invalidated at `time` or later."""
         if time > self._latest:
             return False
         if time <= max(self._of_all, self._by_key.get(key, -math.inf)):

@@ -95,7 +95,7 @@ class Writer:
         """Once it returns, no matching write of any client to this destination, in this process, can still appear."""
         for writer in _all_writers():
             if writer._destination == self._destination:
-                writer._mutex.apply(writer._cancel, matches)
+                writer._mutex.apply(writer._cancel, matches, True)
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -108,7 +108,7 @@ class Writer:
         try:
             self.flush(self.closing_seconds)
         finally:
-            self._mutex.apply(self._cancel, lambda _: True)
+            self._mutex.apply(self._cancel, lambda _: True, False)  # the disk may be stuck, so nothing is unlinked here
 
     def _enqueue(self, write: Write) -> None:
         queue = self._blocks if write.loan else self._records
@@ -127,10 +127,10 @@ class Writer:
             pool.submit(self._work)
             self._working = True
 
-    def _cancel(self, matches: Callable[[Write], bool]) -> None:
+    def _cancel(self, matches: Callable[[Write], bool], unlinks: bool) -> None:
         for write in list(filter(matches, self._unfinished)):
             write.cancelled = True
-            if write.temporary:
+            if unlinks and write.temporary:
                 with contextlib.suppress(OSError):
                     os.unlink(write.temporary)
             self._finish(write)

@@ -1,1 +1,1 @@
-"""The plugin contract, scheme lookup, typed options, URIs and the retry wrapper."""
+"""The plugin contract, scheme lookup, typed options, settings and retries."""

@@ -38,8 +38,15 @@ class CheckedAppend:
     preconditions should make its commit depend on that version, which closes the gap after the check made here.
     """
 
-    def __init__(self, plugin: _Plugin, path: str, create: Callable[[FileInfo | None], Writer] | None = None) -> None:
+    def __init__(
+        self,
+        plugin: _Plugin,
+        path: str,
+        create: Callable[[FileInfo | None], Writer] | None = None,
+        read: Callable[[int, int, FileInfo], bytes] | None = None,
+    ) -> None:
         self._plugin, self._path = plugin, path
+        self._read = read or (lambda offset, size, _: plugin.read(path, offset, size))
         self._old = old = look_up(plugin, path)
         if old and old.is_dir:
             raise IsDirectoryError("it is a folder")
@@ -55,7 +62,7 @@ class CheckedAppend:
         plugin, offset = self._plugin, 0
         while old.size is None or offset < old.size:
             try:
-                piece = plugin.retry(functools.partial(plugin.read, self._path, offset, _PIECE))
+                piece = plugin.retry(functools.partial(self._read, offset, _PIECE, old))
             except (EOFError, FileNotFoundError):
                 piece = b""
             if not piece:

@@ -14,11 +14,13 @@ from warmfs.core.errors import (
     InvalidArgumentError,
     IsDirectoryError,
     OutOfRangeError,
+    UnavailableError,
     UnsupportedError,
 )
 from warmfs.core.file_info import Attributes, FileInfo, same_file
+from warmfs.core.process import signals
 from warmfs.registry import options as typed_options
-from warmfs.registry.appending import CheckedAppend
+from warmfs.registry.appending import CHANGED, CheckedAppend
 from warmfs.registry.retry import Attempts, Context
 from warmfs.registry.writer import Writer as Writer
 
@@ -81,15 +83,7 @@ class FileSystem:
         """Up to `size` bytes: fewer only at the end of the file, and b"" or OutOfRangeError past it."""
         if type(self).stream is FileSystem.stream:
             raise self._lacks("read")
-        data = bytearray()
-        while len(data) < size:
-            start = offset + len(data)
-            with self.stream(path, start, size - len(data)) as reply:
-                piece = b"".join(_chunks_of(reply))[start - reply.offset :]
-            data += piece
-            if not piece or reply.whole or offset + len(data) == reply.info.size:
-                break
-        return bytes(data[:size])
+        return read_replies(self, path, offset, size)
 
     def stream(self, path: str, offset: int, size: int, *, version: str | None = None) -> AbstractContextManager[Reply]:
         """Starts reading `size` bytes, at least 1, from `offset`. Override it to open a file in one round trip.
@@ -168,6 +162,7 @@ class FileSystem:
             except FileNotFoundError:
                 pass
             except Exception as error:
+                signals.pass_on(error)
                 yield path, error
 
     def mkdir(self, path: str) -> None:
@@ -236,6 +231,23 @@ class FileSystem:
 
     def _lacks(self, operation: str) -> UnsupportedError:
         return UnsupportedError(f"the {self.scheme} plugin does not offer {operation}")
+
+
+def read_replies(plugin: FileSystem, path: str, offset: int, size: int, known: FileInfo | None = None) -> bytes:
+    """`read`, by way of `stream`. With `known`, every reply must be of that version."""
+    data = bytearray()
+    while len(data) < size:
+        start = offset + len(data)
+        with plugin.stream(path, start, size - len(data)) as reply:
+            if known and not same_file(known, reply.info):
+                raise FileChangedError(CHANGED)
+            if reply.offset > start:
+                raise UnavailableError(f"the store sent offset {reply.offset} when asked for {start}")
+            piece = b"".join(_chunks_of(reply))[start - reply.offset :]
+        data += piece
+        if not piece or reply.whole or offset + len(data) == reply.info.size:
+            break
+    return bytes(data[:size])
 
 
 def _chunks_of(reply: Reply) -> Iterator[bytes]:

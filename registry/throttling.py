@@ -26,8 +26,8 @@ class Delay(NamedTuple):
 class _Throttle:
     cause: str
     since: float  # the latest refusal
-    asked_until: float = 0.0  # what Retry-After asked for
-    told_until: float = 0.0  # as much of that as is kept to
+    retry_after_ends: float = 0.0  # what Retry-After asked for
+    held_until: float = 0.0  # as much of that as is kept to
     answered_at: float = 0.0
     next_request: float = 0.0
     pause: float = 0.0
@@ -64,11 +64,11 @@ class Throttles:
     def _take_turn(self, host: Hashable, now: float) -> Delay | None:
         if (throttle := self._hosts.get(host)) is None:
             return None
-        if now < throttle.told_until:
-            return Delay(throttle.asked_until - now, throttle.cause, throttle.answered_at)
+        if now < throttle.held_until:
+            return Delay(throttle.retry_after_ends - now, throttle.cause, throttle.answered_at)
         if now < throttle.next_request:
             return Delay(min(throttle.next_request - now, _LOOK_EVERY), throttle.cause, throttle.answered_at)
-        if now > max(throttle.since, throttle.told_until) + _FORGOTTEN_AFTER:
+        if now > max(throttle.since, throttle.held_until) + _FORGOTTEN_AFTER:
             del self._hosts[host]
         throttle.next_request = now + throttle.pause
         return None
@@ -81,8 +81,8 @@ class Throttles:
         elif began >= throttle.since or not throttle.pause:  # requests that were sent together count once
             throttle.pause = min(max(2 * throttle.pause, _FIRST_PAUSE), _LONGEST_PAUSE)
         if asked:
-            throttle.asked_until = max(throttle.asked_until if now < throttle.told_until else 0, now + asked)
-            throttle.told_until = max(throttle.told_until, now + min(asked, longest))
+            throttle.retry_after_ends = max(throttle.retry_after_ends if now < throttle.held_until else 0, now + asked)
+            throttle.held_until = max(throttle.held_until, now + min(asked, longest))
             throttle.pause = max(throttle.pause, _FIRST_PAUSE)
         throttle.cause, throttle.since, throttle.next_request = cause, now, now + throttle.pause
 
@@ -90,7 +90,7 @@ class Throttles:
         if (throttle := self._hosts.get(host)) is None:
             return
         throttle.answered_at = now
-        if now >= throttle.told_until:
+        if now >= throttle.held_until:
             throttle.pause = min(throttle.pause, _FIRST_PAUSE) * _EASING
             throttle.next_request = min(throttle.next_request, now + throttle.pause)
             if throttle.pause < _SHORTEST_PAUSE:

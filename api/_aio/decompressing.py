@@ -2,64 +2,15 @@
 
 import os
 from collections import deque
-from typing import Any
 
 from warmfs._aio.file import AsyncFile
-from warmfs._files.compression import bad_data_errors, decompressor
-from warmfs._files.decoding import damaged
+from warmfs._files.decompressor import PIECE, Decompressor
 from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs._loop import loops
 from warmfs._loop.offload import Call, in_thread
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
-_PIECE = 2**18
 _LARGEST_JOIN = 2**21  # on the loop; on a thread, joining bytes releases the GIL
-
-
-class _Decompressor:
-    """Takes one stream after another, and treats what follows the last as the standard library's files do."""
-
-    def __init__(self, name: str, compression: str) -> None:
-        self._name, self._compression = name, compression
-        self._input, self._at_end = b"", False
-        self._stream: Any = None
-        self._streams_done = 0
-        self._bad_data: tuple[type[Exception], ...] = ()
-
-    def feed(self, data: bytes) -> None:
-        """Call it after `take` has given None. No bytes mean the end."""
-        self._input, self._at_end = data, not data
-
-    def take(self) -> bytes | None:
-        """The next piece: empty at the end, and None if it needs input."""
-        is_gzip = self._compression == "gzip"
-        while True:
-            if is_new := self._stream is None:
-                if is_gzip and self._streams_done:
-                    self._input = self._input.lstrip(b"\0")
-                if not self._input and (is_gzip or self._streams_done):
-                    return b"" if self._at_end else None
-                self._begin_stream()
-            stream = self._stream
-            try:
-                piece: bytes = stream.decompress(self._input, _PIECE)
-            except self._bad_data as error:
-                if self._compression in ("gzip", "zstd") or not (is_new and self._streams_done):
-                    raise damaged(self._name, self._compression, error) from error
-                self._input, self._at_end, self._stream = b"", True, None
-                return b""
-            self._input = stream.unused_data if stream.eof else stream.unconsumed_tail if is_gzip else b""
-            if stream.eof:
-                self._stream, self._streams_done = None, self._streams_done + 1
-            if piece:
-                return piece
-            if self._stream and not self._input:
-                if self._at_end:
-                    raise damaged(self._name, self._compression, "it ends inside a stream")
-                return None
-
-    def _begin_stream(self) -> None:
-        self._bad_data, self._stream = bad_data_errors(self._compression), decompressor(self._compression)
 
 
 class DecompressedReader(AsyncFile[bytes]):
@@ -113,7 +64,7 @@ class DecompressedReader(AsyncFile[bytes]):
         await self._below.close()
 
     def _rewind(self) -> None:
-        self._decompressor = _Decompressor(self.name, self._compression)
+        self._decompressor = Decompressor(self.name, self._compression)
         self._taking: Call[bytes | None] | None = None  # stays until its outcome has been acted on
         self._fed = 0
         self._pieces: deque[bytes] = deque()
@@ -161,7 +112,7 @@ class DecompressedReader(AsyncFile[bytes]):
                 self._taking = None
                 return piece
             await self._below.seek(self._fed)
-            data = await self._below.read(_PIECE)
+            data = await self._below.read(PIECE)
             self._decompressor.feed(data)
             self._fed, self._taking = self._fed + len(data), None
 

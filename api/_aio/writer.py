@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from warmfs._aio.file import AsyncFile
 from warmfs._files.writer import BinaryWriter, TextWriter
-from warmfs._leftovers import BRIEFLY
+from warmfs._leftovers import ABORT_WAIT_SECONDS
 from warmfs._loop.offload import Call
 from warmfs.core.errors import FailedPreconditionError
 from warmfs.core.sync.completion import Completion
@@ -75,7 +75,7 @@ class AsyncWriter(AsyncFile[Any]):
             if kind is GeneratorExit:  # a coroutine that is being collected cannot wait
                 return
             with contextlib.suppress(TimeoutError):  # a stuck write must not hold up a cancellation
-                async with asyncio.timeout(None if issubclass(kind, Exception) else BRIEFLY):
+                async with asyncio.timeout(None if issubclass(kind, Exception) else ABORT_WAIT_SECONDS):
                     await aborting.outcome()
 
     def _queue(self, action: Callable[[], T]) -> Call[T]:

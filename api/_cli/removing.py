@@ -1,4 +1,4 @@
-"""Removing and moving files, folders and the matches of globs."""
+"""Removing files, folders and the matches of globs."""
 
 import contextlib
 import os

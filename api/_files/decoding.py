@@ -2,13 +2,14 @@
 
 import dataclasses
 import io
-from collections.abc import Callable
+import os
 from typing import Any
 
-from warmfs._files.compression import bad_data_errors, library
+from warmfs._files.compression import library
+from warmfs._files.decompressor import PIECE, Decompressor
 from warmfs._files.modes import Mode
 from warmfs._files.reader import BinaryReader
-from warmfs.core.errors import DataLossError, Error, UnsupportedError
+from warmfs.core.errors import UnsupportedError
 from warmfs.core.file_info import FileInfo
 
 
@@ -19,10 +20,6 @@ def decoded(reader: BinaryReader, mode: Mode, position: int | None = None) -> An
     if position is not None:
         file.seek(position)
     return file
-
-
-def damaged(name: str, compression: str, cause: object) -> DataLossError:
-    return DataLossError(f"{name}: it is damaged, cut short or not {compression} data: {cause}", filename=name)
 
 
 def _rewound(reader: BinaryReader, mode: Mode, position: int) -> Any:
@@ -40,32 +37,33 @@ class _Copy:
         return self._reader.__reduce_ex__(protocol)
 
 
-class _Decompressor(io.RawIOBase):
-    """The standard library's, whose four kinds of error for bad data name no file."""
-
+class _Decompressed(io.RawIOBase):
     def __init__(self, reader: BinaryReader, compression: str) -> None:
-        self._file, self._name, self._compression = library(compression).open(reader, "rb"), reader.name, compression
-        self._bad_data = bad_data_errors(compression)
+        library(compression)  # so that a missing one fails the open
+        self._reader, self._compression = reader, compression
+        self._rewind()
 
-    def _checked(self, call: Callable[..., Any], *arguments: object) -> Any:
-        try:
-            return call(*arguments)
-        except Error:
-            raise
-        except self._bad_data as error:
-            raise damaged(self._name, self._compression, error) from error
+    def readinto(self, buffer: Any, /) -> int:
+        piece = self._take(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
 
-    def readinto(self, buffer: Any, /) -> Any:
-        return self._checked(self._file.readinto, buffer)
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(PIECE), b""))
 
-    def readall(self) -> Any:
-        return self._checked(self._file.read)
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        position = self._position
+        while whence == os.SEEK_END and self._take(PIECE):
+            pass
+        target = max(offset + {os.SEEK_SET: 0, os.SEEK_CUR: position, os.SEEK_END: self._position}[whence], 0)
+        if target < self._position:
+            self._rewind()
+        while self._take(target - self._position):
+            pass
+        return self._position
 
-    def seek(self, offset: int, whence: int = 0, /) -> Any:
-        return self._checked(self._file.seek, offset, whence)
-
-    def tell(self) -> Any:
-        return self._file.tell()
+    def tell(self) -> int:
+        return self._position
 
     def readable(self) -> bool:
         return True
@@ -73,10 +71,22 @@ class _Decompressor(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def close(self) -> None:
-        super().close()
-        if hasattr(self, "_file"):  # it is not, if its library is missing
-            self._file.close()
+    def _rewind(self) -> None:
+        self._reader.seek(0)
+        self._decompressor = Decompressor(self._reader.name, self._compression)
+        self._piece, self._position = memoryview(b""), 0
+
+    def _take(self, most: int) -> memoryview:
+        while most and not self._piece:
+            if (piece := self._decompressor.take()) is None:
+                self._decompressor.feed(self._reader.read(PIECE))
+            elif piece:
+                self._piece = memoryview(piece)
+            else:
+                break
+        taken, self._piece = self._piece[:most], self._piece[most:]
+        self._position += len(taken)
+        return taken
 
 
 class DecompressingReader(io.BufferedReader):
@@ -84,7 +94,7 @@ class DecompressingReader(io.BufferedReader):
 
     def __init__(self, reader: BinaryReader, mode: Mode) -> None:
         self._reader, self._mode = reader, dataclasses.replace(mode, encoding=None)
-        super().__init__(_Decompressor(reader, str(mode.compression)), 2**16)
+        super().__init__(_Decompressed(reader, str(mode.compression)), 2**16)
 
     @property
     def name(self) -> str:

@@ -42,7 +42,7 @@ class BinaryReader(BinaryFile):
         "_memory",
         "_position",
         "_remake",
-        "_since",
+        "_run_start",
         "_tick",
         "_version",
         "closed",

@@ -5,12 +5,12 @@ import functools
 import io
 import os
 import warnings
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from warmfs._files import compression
 from warmfs._files.modes import Mode
 from warmfs._files.typed import BinaryFile
-from warmfs._leftovers import BRIEFLY, leftovers
+from warmfs._leftovers import ABORT_WAIT_SECONDS, leftovers
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
@@ -182,15 +182,22 @@ class BinaryWriter(BinaryFile):
             return
         commits = self.commit_if_dropped
         work = leftovers.start(
-            self._commit if commits else self._abort, self._file.options.timeout if commits else BRIEFLY
+            self._commit if commits else self._abort,
+            self._file.options.timeout if commits else ABORT_WAIT_SECONDS,
+            self._file.remote.path,
         )
         if wait:
-            work.wait_through_stalls(BRIEFLY)
+            work.wait_through_stalls(ABORT_WAIT_SECONDS)
         if not commits:
             warnings.warn(f"{self.name} was never closed, so it has not been written", RuntimeWarning, stacklevel=3)
 
     def __del__(self) -> None:
         self.dropped(wait=True)
+
+    def __enter__(self) -> Self:
+        self._check_open()
+        self.commit_if_dropped = False  # only the block's end says whether the file is whole
+        return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         if kind is None:
@@ -268,6 +275,10 @@ class TextWriter(io.TextIOWrapper):
 
     def __del__(self) -> None:
         """The writer below has every byte already, and its own finaliser."""
+
+    def __enter__(self) -> Self:
+        self._writer.__enter__()
+        return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         if kind is None:

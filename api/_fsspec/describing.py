@@ -9,13 +9,13 @@ from warmfs._fsspec.base import BaseFileSystem, Call
 from warmfs._fsspec.details import STYLES, Details, Info, describe
 from warmfs._fsspec.displaced import passes_on
 from warmfs._fsspec.errors import NotOfferedError
+from warmfs._ops.describing import LONGEST_SIGNATURE
 from warmfs._ops.tree import MISSING
 from warmfs._storage_options.translation import CannotHonourError, cannot_honour
 from warmfs.core.errors import FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
 from warmfs.core.file_info import FileInfo
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 
-_LONGEST_SIGNATURE = 7 * 24 * 3600
 _METHODS = {"get_object": "GET", "put_object": "PUT"}
 
 
@@ -26,7 +26,7 @@ class DescribingFileSystem(BaseFileSystem):
         if isinstance(details, Details):
             if call:
                 details.fetch = lambda known: self._fetch_rest(known, call)
-                if found := call.internals.head_behind(call.uri, info):
+                if found := call.internals.head_of_recent_stat(call.uri, info):
                     details.update(STYLES[scheme].of_head(*found) | details)
                     details.later_keys = frozenset()
             if self.scheme == "gs":
@@ -137,7 +137,7 @@ class DescribingFileSystem(BaseFileSystem):
         method = others.pop("method", method)
         unsigned = [*map(repr, others), *map(repr, call.options)]
         unsigned += ["the method"] * (method not in _METHODS.values())
-        unsigned += ["a time of over 7 days"] * (isinstance(seconds, int) and seconds > _LONGEST_SIGNATURE)
+        unsigned += ["a time of over 7 days"] * (isinstance(seconds, int) and seconds > LONGEST_SIGNATURE)
         if unsigned:
             raise cannot_honour(unsigned)
         return self._client.sign(call.uri, expires=seconds, method=method)

@@ -162,11 +162,11 @@ class FolderFileSystem(ListingFileSystem):
         except NotADirectoryError:
             client.remove(call.uri)
             return
-        if self._is_object_store(path) and _may_see_file(client, call.uri):  # a key `p` may lie beside `p/q`
+        if self._is_object_store(path) and _is_visible_file(client, call.uri):  # a key `p` may lie beside `p/q`
             client.remove(call.uri)
 
 
-def _may_see_file(client: Client, uri: str) -> bool:
+def _is_visible_file(client: Client, uri: str) -> bool:
     try:
         return client.isfile(uri)
     except PermissionDeniedError:  # a policy may allow only the keys below `p/`

@@ -239,7 +239,13 @@ class TransferFileSystem(OpeningFileSystem):
             return
         pairs = self._plan(AbstractFileSystem.copy, path1, path2, recursive, maxdepth)
         pairs = [(source, target) for source, target in pairs if self._uri(source) != self._uri(target)]
-        kinds = _in_parallel(lambda pair: self._stat(pair[0]).is_dir, pairs)  # now, since moving files empties folders
+        infos = _in_parallel(lambda pair: self._stat(pair[0]), pairs)  # now, since moving files empties folders
+        kinds, source_of = [info.is_dir for info in infos], dict[str, str]()
+        for (source, target), info in zip(pairs, infos, strict=True):
+            if info.is_dir and info.is_link:
+                raise InvalidArgumentError(f"{self._location(source).shown}: mv does not move a link to a folder")
+            if not info.is_dir and source_of.setdefault(self._uri(target), source) != source:
+                raise InvalidArgumentError(f"{self._location(target).shown}: two files would get this name")
         folders = [pair for pair, is_dir in zip(pairs, kinds, strict=True) if is_dir]
         rounds = self._in_safe_order([pair for pair, is_dir in zip(pairs, kinds, strict=True) if not is_dir])
         parents = {self._parent(source) for source, _ in pairs}

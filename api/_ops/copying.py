@@ -49,11 +49,14 @@ def rename(
         uri = source.remote.uri
         raise UnsupportedError(f"{uri}: its store cannot remove files; use copy", filename=uri)
     before, may_be_one_file = _file_info(source), False
-    if before.version is None:  # if both URIs name one file, its info may be the same after the copy
+    if source.options.immutable:  # the disk could vouch for other bytes than those about to be removed
+        runtime.forget(source)
+    # If both URIs name one file, its info may be the same after the copy: an ETag follows only the bytes.
+    if before.version is None or source.remote.handle.kind is target.remote.handle.kind:
         with contextlib.suppress(Error):
             may_be_one_file = _same_size_and_time(before, target.remote.stat())
     copy(runtime, source, target, progress)
-    unchanged = same_file(before, now := source.remote.stat())
+    unchanged = same_file(before, now := source.remote.stat()) and before.mtime == now.mtime
     if (may_be_one_file or not unchanged) and _same_size_and_time(now, target.remote.stat()):
         return  # the two URIs name one file, which must stay
     if not unchanged:

@@ -9,7 +9,7 @@ from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.file_info import Attributes, FileInfo
 from warmfs.registry.options.values import Duration, value_type
 
-_LONGEST_SIGNATURE = 7 * 24 * 3600  # seconds; S3, GCS and Azure's delegation keys all stop there
+LONGEST_SIGNATURE = 7 * 24 * 3600  # seconds; S3, GCS and Azure's delegation keys all stop there
 
 
 def attributes(file: ResolvedUri) -> Attributes:
@@ -30,7 +30,7 @@ def sign(file: ResolvedUri, expires: str | float | timedelta, method: str) -> st
         seconds = value_type(Duration).parse(expires)
     except ValueError as error:
         raise InvalidArgumentError(f"expires cannot be {expires!r}: {error}") from None
-    if not 1 <= seconds <= _LONGEST_SIGNATURE:
+    if not 1 <= seconds <= LONGEST_SIGNATURE:
         raise InvalidArgumentError(f"expires cannot be {expires!r}: it must be from 1 second to 7 days")
     file.remote.require(Ability.SIGNED_URLS, "signed URLs")
     return file.remote.call("sign", lambda plugin: plugin.sign(file.remote.path, verb, math.floor(seconds)))

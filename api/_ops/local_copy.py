@@ -18,6 +18,7 @@ from warmfs.cache.opening import require_file
 from warmfs.cache.task import CancelToken
 from warmfs.cache.tier import Consume, Held
 from warmfs.core.errors import Error, FileChangedError, ResourceExhaustedError, cause_of, kind_of
+from warmfs.core.process import signals
 
 _SUFFIXES = re.compile(r"(?:\.[\w+-]{1,24}){0,3}\Z", re.ASCII)
 
@@ -57,6 +58,8 @@ def hold(runtime: Runtime, file: ResolvedUri, token: CancelToken) -> Held:
     except Error:
         raise
     except OSError as error:
+        if signals.raised_by_handler(error):
+            raise
         message = f"{file.remote.uri}: no local copy could be made in {tempfile.gettempdir()}: {cause_of(error)}"
         raise kind_of(error)(message, filename=file.remote.uri) from error
 

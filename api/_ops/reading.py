@@ -40,10 +40,12 @@ def checked_batches(ranges: Iterable[tuple[int, int]]) -> Iterator[Ranges]:
 
 
 def _pairs(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    try:
-        yield from ((offset, size) for offset, size in ranges)
-    except (TypeError, ValueError):
-        raise InvalidArgumentError("ranges must be pairs of (offset, size)") from None
+    for pair in ranges if isinstance(ranges, Iterable) else [None]:
+        try:
+            offset, size = pair
+        except (TypeError, ValueError):
+            raise InvalidArgumentError("ranges must be pairs of (offset, size)") from None
+        yield offset, size
 
 
 def to_end(offset: int) -> Read[bytes]:

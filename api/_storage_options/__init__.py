@@ -7,7 +7,7 @@ from warmfs._storage_options import adlfs, gcsfs, s3fs
 from warmfs._storage_options.translation import Arguments, Translation, cannot_honour
 from warmfs.registry.options.values import FrozenMapping
 
-# These only tune another library's speed, patience or caching. The adapter itself sees to the last line.
+# These only tune another library's speed, patience or caching. Those on the last line the adapter honours itself.
 TUNING = frozenset(
     """assume_container_exists asynchronous auto_mkdir batch_size batchsize block_size blocksize cache_options
     cache_regions cache_timeout cache_type check_connection chunk_size chunksize concurrency connection_timeout

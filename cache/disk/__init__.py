@@ -1,1 +1,1 @@
-"""The disk tier. docs/caching.md specifies its format."""
+"""The disk tier. docs/disk-format.md specifies its format."""

@@ -54,10 +54,10 @@ class Cap:
             with ledger.turn(LEDGER_TIMEOUT) as file:
                 if not file:
                     return None
-                self._check_free_space(wanted)
                 balance = self._balance(file)
                 room = self.max_bytes - scan.EMPTY_COST - balance.total - self._evictor.old_total() - wanted
                 if room >= 0:
+                    self._check_free_space(wanted)
                     if room < self._evictor.round_size and not self._is_evicting_ahead:
                         self._is_evicting_ahead = True
                         pool.submit(self._evict_ahead)
@@ -85,7 +85,7 @@ class Cap:
         self._ledger.write(file, balance)
         for path in missing:
             os.makedirs(path, 0o700, exist_ok=True)
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | layout.BINARY, 0o600)
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | layout.OWN_FILE, 0o600)
         try:
             os.ftruncate(descriptor, size)
         except BaseException:
@@ -100,7 +100,7 @@ class Cap:
         except StalledError:
             pass
         except OSError as error:
-            if error.errno != errno.EBADF:  # the client was closed meanwhile
+            if error.errno != errno.EBADF:  # the lock file was replaced meanwhile
                 self._ledger.folder.report(error)
         finally:
             self._is_evicting_ahead = False

@@ -20,8 +20,7 @@ from warmfs.core.file_info import FileInfo
 from warmfs.core.process import signals
 from warmfs.core.source import FileKey
 
-FIRST_LOCK = LEDGER_BYTE + 1
-_READING = os.O_RDONLY | layout.BINARY
+FIRST_CLAIM_BYTE = LEDGER_BYTE + 1
 _TOUCH_SECONDS = 1.0  # an entry's time of use is written at most this often
 _SLOW_LOAD = 0.002  # seconds for a block: the system's own cache takes a tenth of that
 _SLOW_LOADS_IN_A_ROW = 4
@@ -107,7 +106,7 @@ class DiskFile(TierFile):
 
     def claim(self, blocks: range) -> range:
         for count, index in enumerate(blocks):
-            if (unlock := self._folder.try_lock(FIRST_LOCK + self._seed + index)) is None:
+            if (unlock := self._folder.try_lock(FIRST_CLAIM_BYTE + self._seed + index)) is None:
                 return blocks[:count]
             if count and self.has(index):
                 unlock()
@@ -140,7 +139,7 @@ class DiskFile(TierFile):
     def _entries(self, index: int) -> list[_Entry]:
         """The files that could hold a block."""
         entries, length = [], self._segment_length
-        if self._folder.trusted or self._folder.readable():
+        if self._folder.readable():
             first = index - index % length
             if length > 1 and (first + length) * self._block_size <= self._size:
                 entries.append(_Entry(f"{self._home}{self._prefix}{first}-{length}", first, length))
@@ -178,7 +177,7 @@ class DiskFile(TierFile):
         """What `read` makes of an entry's descriptor. If that is None, the entry is damaged."""
         folder, storage, began = self._folder, self._storage, monotonic()
         try:
-            descriptor = os.open(path, _READING)
+            descriptor = layout.open_own(path, os.O_RDONLY)
             try:
                 data = read(descriptor)
             finally:

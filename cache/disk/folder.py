@@ -1,6 +1,7 @@
 """One format's part of the cache folder: whose it is, its lock file, and what is said when it fails."""
 
 import contextlib
+import errno
 import os
 import weakref
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Folder:
         self._lock_path = os.path.join(self.root, layout.LOCK)
         self._lock_file: LockFile | None = None
         self._user = object()
+        self._is_closed = False
 
     def home(self, key: str) -> str:
         """The folder of one remote file."""
@@ -45,6 +47,8 @@ class Folder:
         """Counts a problem, and warns of the folder's first."""
         if isinstance(problem, BaseException) and (original := signals.raised_by_handler(problem)):
             raise original
+        if self._is_closed:
+            return  # what was still under way has lost its lock file
         self.recorder.add(("disk_errors_total",))
         if _warned.setdefault(self.path, token := object()) is token:
             warn_of(f"the disk cache in {self.path} has a problem: {problem}", "disk_errors_total")
@@ -65,10 +69,12 @@ class Folder:
 
     def lock_file(self) -> LockFile:
         """The lock file that other processes see now. Makes it and the folder if need be; may raise OSError."""
-        if (file := self._lock_file) is not None:
+        if self._is_closed:
+            raise OSError(errno.EBADF, "the disk cache is closed")
+        if (file := self._lock_file) is not None and file.is_open():
             if file.is_at(self._lock_path):
                 return file
-            self.close()
+            self._leave_lock_file()
             self.trusted = False
             if self._is_current:
                 self.report("it or its lock file was deleted while in use")
@@ -82,6 +88,10 @@ class Folder:
         return file
 
     def close(self) -> None:
+        self._is_closed = True
+        self._leave_lock_file()
+
+    def _leave_lock_file(self) -> None:
         file, self._lock_file = self._lock_file, None
         if file:
             file.leave(self._user)
@@ -98,8 +108,10 @@ class Folder:
         """What a file's info says, if it is sound."""
         path = os.path.join(self.home(key), layout.INFO)
         try:
-            with open(path, "rb", buffering=0) as file:
-                stored = file.read()
+            if os.path.islink(self.home(key)):
+                return None
+            with open(path, "rb", buffering=0, opener=layout.open_own) as file:
+                stored = file.read() or b""
         except FileNotFoundError:
             return None
         except OSError as error:

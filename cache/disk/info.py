@@ -12,8 +12,6 @@ from warmfs.cache.writer import Write
 from warmfs.core.file_info import FileInfo, is_same_version
 from warmfs.core.source import FileKey
 
-_UPDATING = os.O_RDWR | layout.BINARY | getattr(os, "O_NOFOLLOW", 0)
-
 
 class InfoFile:
     """One version's. Only the writer's thread, and one that downloads a whole file, call its methods."""
@@ -61,7 +59,7 @@ class InfoFile:
         """In place, which takes no room and no lock. A race with another process can only lose a check."""
         with (
             contextlib.suppress(FileNotFoundError),
-            io.FileIO(os.open(self.home + layout.INFO, _UPDATING), "w") as file,
+            io.FileIO(layout.open_own(self.home + layout.INFO, os.O_RDWR), "w") as file,
         ):
             file.seek(-len(table), os.SEEK_END)
             file.write(table)

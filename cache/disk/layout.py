@@ -19,7 +19,8 @@ WHOLE = "whole"
 SEAL_SIZE = 8
 OFFSET_SIZE = 8  # a fragment's file starts with its offset
 CHECKS_SIZE = 128  # an info file ends with a table of checks
-BINARY = getattr(os, "O_BINARY", 0)
+# Flags for every open: a link is refused, and a pipe does not block.
+OWN_FILE = getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 _SEGMENT = 2**20
 _MOST_IN_SEGMENT = 16
 
@@ -46,6 +47,18 @@ class Format(NamedTuple):
 
 VERSION_1 = Format("warmfs-v1", 1, re.compile(r"[0-9a-f]{16}-[0-9]+-[0-9]+").fullmatch, 0)
 VERSION_2 = Format("warmfs-v2", 256, re.compile(r"[0-9a-f]{16}-.+").fullmatch, CHECKS_SIZE)
+
+
+def open_own(path: str, flags: int) -> int:
+    """Another user may have made the folder again since it was found to be this one's."""
+    descriptor = os.open(path, flags | OWN_FILE)
+    try:
+        if hasattr(os, "geteuid") and os.fstat(descriptor).st_uid != os.geteuid():
+            raise PermissionError(f"{path} belongs to another user")
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def segment_length(block_size: int) -> int:

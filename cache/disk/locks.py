@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 
-from warmfs.cache.disk.layout import BINARY
+from warmfs.cache.disk.layout import OWN_FILE
 from warmfs.cache.tier import Unlock
 from warmfs.core.process import forking
 from warmfs.core.sync.locks import Mutex
@@ -74,6 +74,9 @@ class LockFile:
     def is_at(self, path: str) -> bool:
         return _identity_at(path) == self.identity
 
+    def is_open(self) -> bool:
+        return any(map(self._is_ours, self.descriptors[:1]))
+
     def try_lock(self, offset: int) -> Unlock | None:
         """The function that unlocks, or None if the byte is taken."""
         holder = object()
@@ -95,8 +98,17 @@ class LockFile:
         """It never waits, so a finaliser may call it."""
         _mutex.post(self._leave, user)
 
+    def _is_ours(self, descriptor: int) -> bool:
+        """A program that becomes a daemon closes all descriptors, and its own files then get their numbers."""
+        try:
+            return _identity(os.fstat(descriptor)) == self.identity
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            return False
+
     def _descriptor(self) -> int:
-        if not self.descriptors:
+        if not self.is_open():
             raise OSError(errno.EBADF, "the lock file is closed")
         return self.descriptors[0]
 
@@ -120,7 +132,8 @@ class LockFile:
                 del _opened[self.identity]
             while self.descriptors:
                 with contextlib.suppress(OSError):
-                    os.close(self.descriptors.pop())
+                    if self._is_ours(descriptor := self.descriptors.pop()):
+                        os.close(descriptor)
 
 
 def open_lock_file(path: str, user: object) -> LockFile:
@@ -129,8 +142,11 @@ def open_lock_file(path: str, user: object) -> LockFile:
 
 
 def _open(path: str, user: object) -> LockFile:
-    if (identity := _identity_at(path)) is None or (file := _opened.get(identity)) is None:
-        new = LockFile(os.open(path, os.O_RDWR | os.O_CREAT | BINARY, 0o600))
+    file = _opened.get(identity) if (identity := _identity_at(path)) else None
+    if file and not file.is_open():
+        file.descriptors = []
+    if not (file and file.descriptors):
+        new = LockFile(os.open(path, os.O_RDWR | os.O_CREAT | OWN_FILE, 0o600))
         if (file := _opened.setdefault(new.identity, new)) is not new:
             file.descriptors += new.descriptors
     file.users.add(user)
@@ -143,6 +159,6 @@ def _identity(status: os.stat_result) -> Identity:
 
 def _identity_at(path: str) -> Identity | None:
     try:
-        return _identity(os.stat(path))
+        return _identity(os.lstat(path))
     except FileNotFoundError:
         return None

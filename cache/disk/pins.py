@@ -10,14 +10,15 @@ import io
 import os
 import sys
 
-from warmfs.cache.disk.layout import BINARY
-
-_READING = os.O_RDONLY | BINARY | getattr(os, "O_NOFOLLOW", 0)
+from warmfs.cache.disk.layout import open_own
 
 if sys.platform == "win32":
 
     def _lock(file: io.FileIO, *, alone: bool) -> bool:
         return True  # there, an open file cannot be removed
+
+    def unpin(file: io.FileIO) -> None:
+        pass
 
 else:
     import fcntl
@@ -29,11 +30,16 @@ else:
             return error.errno not in (errno.EACCES, errno.EAGAIN)
         return True
 
+    def unpin(file: io.FileIO) -> None:
+        """Unlike closing, it also ends the pin of a child that was forked meanwhile."""
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
+
 
 def pin(path: str) -> io.FileIO | None:
     """The file, open for reading and pinned until it is closed. None if it is gone, or is being removed."""
     with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as undo:
-        file = undo.enter_context(io.FileIO(os.open(path, _READING)))
+        file = undo.enter_context(io.FileIO(open_own(path, os.O_RDONLY)))
         if _lock(file, alone=False) and os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             undo.pop_all()
             return file
@@ -41,7 +47,7 @@ def pin(path: str) -> io.FileIO | None:
 
 
 def unlink_unless_pinned(path: str) -> bool:
-    with io.FileIO(os.open(path, _READING)) as file:
+    with io.FileIO(open_own(path, os.O_RDONLY)) as file:
         if not _lock(file, alone=True):
             return False
         if sys.platform != "win32":

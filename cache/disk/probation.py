@@ -1,7 +1,8 @@
 """Keeps the cache of use when a program loops over more than fits.
 
-Plain LRU then evicts each entry just before its next use. So the lock file remembers a sample of what was evicted.
-While such entries keep coming back, new ones go on probation: they are evicted first, unless they are read again.
+Plain LRU then evicts each entry just before its next use. So the lock file remembers a sample of what was evicted,
+called ghosts, as in ARC. While those keep coming back, new entries go on probation: they are evicted first, unless
+they are read again.
 """
 
 import os

@@ -86,6 +86,8 @@ def file_keys(folder: Folder) -> list[str]:
 def scan_file(folder: Folder, key: str) -> list[Item]:
     """One file's entries, then its info and its folder, which count as used when any of the entries was."""
     path, shard = folder.home(key), folder.format.shard_of(key)
+    if os.path.islink(path):
+        return []
     listing = _listing(path)
     entries = _files(listing, ENTRY, folder.format.is_entry, shard)
     infos = _files(listing, INFO, layout.INFO.__eq__, shard)

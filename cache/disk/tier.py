@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from warmfs.cache.disk import layout, scan
 from warmfs.cache.disk.checks import CheckTable
-from warmfs.cache.disk.file import FIRST_LOCK, DiskFile
+from warmfs.cache.disk.file import FIRST_CLAIM_BYTE, DiskFile
 from warmfs.cache.disk.folder import Folder
 from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
@@ -59,7 +59,7 @@ class DiskTier(Tier):
         return WholeFile(self._storage, key, info, suffix).hold(download, patience, token)
 
     def try_lock_opening(self, key: FileKey) -> Unlock | None:
-        return self._storage.folder.try_lock(FIRST_LOCK + layout.info_seed(layout.file_key(key)))
+        return self._storage.folder.try_lock(FIRST_CLAIM_BYTE + layout.info_seed(layout.file_key(key)))
 
     def forget(self, key: FileKey) -> None:
         name = layout.file_key(key)

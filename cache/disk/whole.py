@@ -10,7 +10,7 @@ from collections import OrderedDict
 import xxhash
 
 from warmfs.cache.disk import layout, pins, scan
-from warmfs.cache.disk.file import FIRST_LOCK
+from warmfs.cache.disk.file import FIRST_CLAIM_BYTE
 from warmfs.cache.disk.info import InfoFile
 from warmfs.cache.disk.storage import Storage
 from warmfs.cache.task import CancelToken
@@ -19,6 +19,7 @@ from warmfs.cache.writer import Write
 from warmfs.core.errors import Error, ResourceExhaustedError
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey
+from warmfs.core.sync.locks import StalledError
 
 _POLL = 0.02
 _PIECE = 2**20
@@ -44,6 +45,8 @@ class WholeFile:
             return self._find() or self._download_in_turn(download, patience, token)
         except Error:
             raise
+        except StalledError:
+            return None
         except OSError as error:
             self._folder.report(error)
             return None
@@ -52,7 +55,7 @@ class WholeFile:
         if not self._storage.cap.could_hold(self._size):
             raise self._refusal(f"disk_max_bytes is {self._storage.cap.max_bytes:,}; raise it")
         progress, progress_at = None, time.monotonic()
-        while (unlock := self._folder.lock_file().try_lock(FIRST_LOCK + self._seed)) is None:
+        while (unlock := self._folder.lock_file().try_lock(FIRST_CLAIM_BYTE + self._seed)) is None:
             if (now := _changed_at(self._temporary)) != progress:
                 progress, progress_at = now, time.monotonic()
             if token.cancelled or time.monotonic() - progress_at > patience:  # its process may be stopped
@@ -91,9 +94,10 @@ class WholeFile:
         storage, info_file, temporary = self._storage, self._info_file, self._temporary
         self._folder.recorder.add(("lookups_total", "disk", "miss"))
         self._remove(temporary, scan.TEMPORARY)  # what a killed download left
-        info_file.replace(write := Write(info_file.key, self._label, bool))  # which removes other versions
-        if self._size > (free := shutil.disk_usage(self._folder.root).free):
-            raise self._refusal(f"the disk of {self._folder.path} has {free:,} free")
+        info_file.replace(Write(info_file.key, self._label, bool))  # which removes other versions
+        disk, balance = shutil.disk_usage(self._folder.root), storage.ledgers[0].balance()
+        if (disk.total or disk.free) and self._size > disk.free + (balance.total if balance else 0):
+            raise self._refusal(f"the disk of {self._folder.path} has {disk.free:,} free")
         if (allotment := storage.cap.allot(info_file.key, layout.WHOLE, temporary, self._size)) is None:
             return None  # the room is taken by files that are in use
         with contextlib.ExitStack() as undo:
@@ -102,6 +106,8 @@ class WholeFile:
                 if (file := pins.pin(temporary)) is None:
                     return None
                 undo.enter_context(file)
+                undo.callback(pins.unpin, file)
+                made = os.fstat(output.fileno())
                 digest = xxhash.xxh3_64(seed=self._seed)
 
                 def store(piece: memoryview) -> None:
@@ -109,7 +115,8 @@ class WholeFile:
                     output.write(piece)
 
                 download(store)
-            info_file.ensure(write)
+            if not os.path.samestat(made, os.stat(temporary)):
+                return None  # ours was deleted, and this is another process's
             os.makedirs(info_file.home, 0o700, exist_ok=True)  # it was empty, and so may have been evicted
             path = info_file.home + layout.whole_file_name(info_file.version, digest.hexdigest(), self._suffix)
             if os.name == "posix":
@@ -117,6 +124,8 @@ class WholeFile:
             else:
                 file.close()  # an open file cannot be renamed there
             os.replace(temporary, path)
+            if not os.path.samestat(made, os.stat(path)):
+                return None
             undo.pop_all()
         return self._held(io.FileIO(path) if file.closed else file, path)
 

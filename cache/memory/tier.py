@@ -14,7 +14,7 @@ _BLOCK_OVERHEAD = 512  # about what a block's own objects take
 _FILE_OVERHEAD = 1536
 # Python's heap seldom shrinks. So bookkeeping has a limit of its own, and its peak stays charged, but for this much.
 _FORGIVEN_OVERHEAD = 32 * 2**20
-_MOST_GHOSTS = 8192
+_MOST_GHOSTS = 8192  # files remembered after their eviction
 _ADDRESS_SPACE_TO_LEAVE = 512 * 2**20
 _ADDRESS_SPACE_TO_GROW = 640 * 2**20
 _SMALLEST_SHRUNK = 32 * 2**20

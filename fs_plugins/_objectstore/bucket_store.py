@@ -1,6 +1,7 @@
 """The filesystem that S3, GCS and Azure share, built from their primitives."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,7 +26,7 @@ from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._transport.memo import Memo
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.registry.appending import CHANGED, CheckedAppend
-from warmfs.registry.plugin import Reply, Writer
+from warmfs.registry.plugin import Reply, Writer, read_replies
 from warmfs.registry.retry import Context, is_guess
 
 _HEADS_KEPT = 64
@@ -54,7 +55,7 @@ class BucketStore(Primitives):
             raise
         return self._heads.put(path, head).info if head else self._stat_folder(location)
 
-    def head_behind(self, path: str, info: FileInfo) -> Head | None:
+    def head_of_recent_stat(self, path: str, info: FileInfo) -> Head | None:
         """All that the store said in the recent `stat` that returned this very `info`. It makes no request."""
         return head if (head := self._heads.get(path)) and head.info is info else None
 
@@ -102,7 +103,7 @@ class BucketStore(Primitives):
         return self.put_object(self._locate_target(path), Condition(absent=exclusive), None)
 
     def create_if(self, path: str, version: str) -> Writer:
-        return self.put_object(self._locate_target(path), Condition(version=version, is_users=True), None)
+        return self.put_object(self._locate_target(path), Condition(version=version, from_if_version=True), None)
 
     def put_marker(self, path: str) -> FileInfo | None:
         """Writes the empty object `d/`, which keeps a folder in being."""
@@ -121,7 +122,7 @@ class BucketStore(Primitives):
                 return self.put_object(location, Condition(version=old.version), head)
             raise FileChangedError(CHANGED)
 
-        return CheckedAppend(self, path, create)
+        return CheckedAppend(self, path, create, functools.partial(read_replies, self, path))
 
     def delete(self, path: str) -> None:
         location = self.locate(path)

@@ -43,12 +43,12 @@ class Commit:
 
     def run(self, send: Callable[[], T]) -> T | None:
         """Retries `send` and gives its result, or None if a try whose reply was lost has made the object."""
-        in_doubt = may_be_overwritten = False
+        in_doubt = may_have_landed_unseen = False
 
         def attempt() -> T | None:
-            nonlocal in_doubt, may_be_overwritten
+            nonlocal in_doubt, may_have_landed_unseen
             # Sending it again could overwrite a later writer's object.
-            if in_doubt and self._has_landed(may_be_overwritten):
+            if in_doubt and self._has_landed(may_have_landed_unseen):
                 return None
             try:
                 return send()
@@ -56,17 +56,17 @@ class Commit:
                 in_doubt = True  # the look has to wait, as every request to the host does
                 raise
             except (errors.UnavailableError, ConnectionError, TimeoutError) as failure:
-                in_doubt, earlier = True, may_be_overwritten
-                may_be_overwritten |= not isinstance(failure, RivalWriteError)
-                if self._has_landed(may_be_overwritten):  # this may be the last try
+                in_doubt, earlier = True, may_have_landed_unseen
+                may_have_landed_unseen |= not isinstance(failure, RivalWriteError)
+                if self._has_landed(may_have_landed_unseen):  # this may be the last try
                     return None
                 if isinstance(failure, errors.DeclinedError):  # it was answered, so it cannot land after that look
-                    may_be_overwritten = earlier
+                    may_have_landed_unseen = earlier
                 raise
             except errors.Error as refusal:
                 # Even a first try can conflict with itself: the transport resends it if an idle connection breaks.
                 conflict = isinstance(refusal, _CONFLICTS)
-                if (conflict or in_doubt) and self._has_landed(may_be_overwritten):
+                if (conflict or in_doubt) and self._has_landed(may_have_landed_unseen):
                     return None
                 # Credentials that may only create objects are denied the second try.
                 if in_doubt and not self._may_read and (conflict or isinstance(refusal, PermissionError)):
@@ -89,13 +89,14 @@ class Commit:
         except errors.InvalidArgumentError:  # it is encrypted with another customer's key, so it is not this one
             return None
 
-    def _has_landed(self, may_be_overwritten: bool) -> bool:
+    def _has_landed(self, may_have_landed_unseen: bool) -> bool:
         """It raises if that cannot be told, since a caller who is told FileChangedError makes the change again."""
         if (head := self.look()) and head.token == self._token:
             self.landed = dataclasses.replace(head.info, version_id=head.version_id)
             return True
         wanted = self._condition.version
-        if may_be_overwritten and wanted and self._may_read and (head is None or head.info.version != wanted):
+        is_changed = (head is None or head.info.version != wanted) if wanted else self._condition.absent and head
+        if may_have_landed_unseen and self._may_read and is_changed:
             raise errors.Error(
                 "the store's reply was lost and another writer has changed the object, so this write may or may not "
                 "have been made before theirs"

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from warmfs.core.errors import InvalidArgumentError, NotFoundError, UnavailableError, UnsupportedError
+from warmfs.core.process import signals
 from warmfs.fs_plugins._objectstore.objects import Location
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 
@@ -49,6 +50,7 @@ def _delete_batch(store: Primitives, bucket: Location, pending: list[str]) -> di
     except NotFoundError:  # of the batch request itself, which says nothing about the keys
         failed |= dict.fromkeys(pending, UnsupportedError("the store has no bulk delete"))
     except OSError as error:
+        signals.pass_on(error)
         failed |= dict.fromkeys(pending, error)
     return failed
 
@@ -63,5 +65,6 @@ def _delete_singly(store: Primitives, paths: list[str]) -> Iterator[tuple[str, E
         try:
             store.delete(path)
         except OSError as error:
+            signals.pass_on(error)
             outage = error if isinstance(error, UnavailableError) else None
             yield path, error

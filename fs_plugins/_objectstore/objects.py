@@ -47,14 +47,14 @@ class Condition(NamedTuple):
 
     absent: bool = False
     version: str | None = None
-    is_users: bool = False  # it is the option `if_version`, for which no look just before the commit can stand in
+    from_if_version: bool = False  # then the store must enforce it: a look just before the commit will not do
 
     def failure(self, refusal: Error) -> Error:
         """The error for a store's answer that a precondition failed."""
         if self.absent:
             return AlreadyExistsError("it already exists")
         if self.version:
-            return FileChangedError(NOT_AT_VERSION if self.is_users else CHANGED)
+            return FileChangedError(NOT_AT_VERSION if self.from_if_version else CHANGED)
         return FailedPreconditionError(str(refusal))  # a policy of the bucket's
 
 

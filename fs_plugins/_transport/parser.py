@@ -13,7 +13,7 @@ MAX_HEAD = 2**18
 UNTIL_CLOSE = sys.maxsize  # the length of a body that only the close of the connection ends
 _MAX_INTERIM_REPLIES = 16
 
-_STATUS_LINE = re.compile(r"HTTP/1\.([01]) +([1-9][0-9][0-9])(?: +(.*))?")
+_STATUS_LINE = re.compile(r"HTTP/1\.([01]) +([1-9][0-9][0-9])(?: .*)?")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _LENGTH = re.compile(r"([0-9]{1,19})(?:[ \t]*,[ \t]*\1)*")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;.*)?\r?")
@@ -25,7 +25,6 @@ class ProtocolError(Exception):
 
 class Head(NamedTuple):
     status: int
-    reason: str
     headers: dict[str, str]  # names in lower case; repeated ones are joined by commas, and cookies by line feeds
     length: int | None  # of the body, if it was announced
 
@@ -62,7 +61,7 @@ class ReplyParser:
                 headers = _headers(lines)
                 wish = headers.get("connection", "").lower()
                 self.keep_alive = "close" not in wish and (line[1] == "1" or "keep-alive" in wish)
-                return Head(status, line[3] or "", headers, self._frame_body(status, headers))
+                return Head(status, headers, self._frame_body(status, headers))
             self._interim += 1
             if self._interim >= _MAX_INTERIM_REPLIES:
                 raise ProtocolError("it sends only interim replies")

@@ -31,7 +31,7 @@ class Response:
                 head = parser.head()
         except ProtocolError as error:
             raise connection.broken(str(error)) from None
-        self.status, self.reason, self.headers, self.length = head
+        self.status, self.headers, self.length = head
 
     @property
     def may_end_early(self) -> bool:

@@ -67,7 +67,8 @@ class Transport:
             try:
                 response = self._exchange(idle, method, head, payload, timeout)
             except ConnectionError:
-                if method in ("POST", "PATCH") or (method == "PUT" and "if-match" in headers):
+                is_conditional = "if-match" in headers or "if-none-match" in headers
+                if method in ("POST", "PATCH") or (method == "PUT" and is_conditional):
                     # It may have taken effect, and a second one would then be refused as if it had not.
                     raise
             else:

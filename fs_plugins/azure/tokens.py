@@ -7,7 +7,7 @@ from azure.core.credentials import AccessToken
 from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 
 from warmfs.core.errors import PermissionDeniedError, UnavailableError
-from warmfs.core.process import forking
+from warmfs.core.process import forking, signals
 from warmfs.core.sync.completion import Completion
 from warmfs.core.sync.singleflight import share
 from warmfs.fs_plugins._transport.replies import masked, status_error
@@ -58,7 +58,8 @@ class Tokens:
         self._passing_fault = None
         try:
             token: AccessToken = (self._given or self._made or self._make(timeout)).get_token(_SCOPE)
-        except (AzureError, ValueError) as error:
+        except (AzureError, OSError, ValueError) as error:  # a missing token file must not pass for a missing blob
+            signals.pass_on(error)
             failure = self._explain(error)
         else:
             self._token = token
@@ -93,10 +94,10 @@ class Tokens:
 
     def _explain(self, error: Exception) -> OSError:
         self._note(getattr(error, "response", None))
-        text = masked(str(error), self._principal[2:] if self._principal else ())
+        text = masked(str(error), (self._principal.client_secret,) if self._principal else ())
         if self._passing_fault:
             return self._passing_fault
-        unanswered = ServiceRequestError | ServiceResponseError
+        unanswered = ServiceRequestError | ServiceResponseError | ConnectionError | TimeoutError
         # A credential that has worked before is worth another try.
         if self._token or isinstance(error, unanswered) or isinstance(error.__cause__, unanswered):
             return UnavailableError(f"no Azure token could be fetched: {text}")

@@ -152,7 +152,8 @@ class BridgeFileSystem(FileSystem):
                 raise self._lacks("renaming on the server")
             if _is_folder(session, name) or ((old := session.find(new_name)) and old.is_dir):
                 raise IsDirectoryError("it is a folder")
-            if session.resolve(name) != new_name:  # a link moved onto its own target would destroy the file
+            # A link moved onto its own target would destroy the file.
+            if session.resolve(name) not in (new_name, session.in_real_folder(new_name)):
                 session.move(name, new_name, replace=True)
 
         if server != self._locate(source)[0]:
@@ -175,7 +176,7 @@ class BridgeFileSystem(FileSystem):
         server, name = self._locate(path)
         try:
             with self._pool.lend(server, functools.partial(self._connect, server)) as session:
-                session.allow(self.context.timeout)
+                session.set_timeout(self.context.timeout)
                 return action(session, name)
         except Exception as error:
             known = self._session_kind.translate(error)

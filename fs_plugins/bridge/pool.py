@@ -3,13 +3,14 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 
 from warmfs.core.errors import Error, UnavailableError, kind_of
 from warmfs.fs_plugins.bridge.session import Session
 
-_USUAL = 4  # sessions in use at once; servers limit logins far more tightly than requests
-_PATIENCE = 1.0  # seconds before a caller connects for itself, so that a stalled thread holds up nobody
+_SESSIONS_AT_ONCE = 4  # on one host; servers limit logins far more tightly than requests
+_WAIT_FOR_SESSION = 1.0  # seconds before a caller connects for itself, so that a stalled thread holds up nobody
 _MOST_IDLE = 8
 
 _inherited: list[object] = []  # a child keeps its parent's sessions, whose finalisers would log the parent out
@@ -19,15 +20,19 @@ class Pool:
     """Any thread may call it. A session that fails in an unknown way is dropped, and the next caller connects anew."""
 
     def __init__(self) -> None:
-        self._turns = threading.Semaphore(_USUAL)
-        self._lock = threading.Lock()  # guards the two below
+        self._lock = threading.Lock()  # guards the three below
+        self._turns = weakref.WeakValueDictionary[object, threading.Semaphore]()  # by host and port
         self._idle: list[tuple[object, Session]] = []  # oldest first
         self._closed = False
         self._pid = os.getpid()
 
     @contextlib.contextmanager
-    def lend(self, server: object, connect: Callable[[], Session]) -> Iterator[Session]:
-        has_turn = self._turns.acquire(timeout=_PATIENCE)
+    def lend(self, server: Mapping[str, object], connect: Callable[[], Session]) -> Iterator[Session]:
+        with self._lock:
+            turns = self._turns.setdefault(
+                (server.get("host"), server.get("port")), threading.Semaphore(_SESSIONS_AT_ONCE)
+            )
+        has_turn = turns.acquire(timeout=_WAIT_FOR_SESSION)
         try:
             session = self._take(server) or connect()
             try:
@@ -42,7 +47,7 @@ class Pool:
             self._keep(server, session)
         finally:
             if has_turn:
-                self._turns.release()
+                turns.release()
 
     def close(self) -> None:
         if self._pid == os.getpid():

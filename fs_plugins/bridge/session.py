@@ -58,7 +58,7 @@ class Session:
     def __init__(self, kind: Any, arguments: dict[str, Any], timeout: float) -> None:
         self.fs = kind(**{**arguments, "skip_instance_cache": True})
 
-    def allow(self, timeout: float) -> None:
+    def set_timeout(self, timeout: float) -> None:
         """Sets how many seconds of silence the next calls bear, where the client has such a setting."""
 
     def close(self) -> None:
@@ -107,6 +107,10 @@ class Session:
 
     def resolve(self, name: str) -> str:
         """The name that a write to `name` should replace: another one if it is a link."""
+        return name
+
+    def in_real_folder(self, name: str) -> str:
+        """`name`, with the links and dots in its folder resolved."""
         return name
 
     def upload(self, source: IO[bytes], name: str, *, like: str) -> None:

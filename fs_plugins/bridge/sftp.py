@@ -5,9 +5,10 @@ fsspec's own calls wait for each 32 KiB in turn, take a listing that was cut for
 
 import contextlib
 import dataclasses
-import shutil
+import posixpath
 import socket
 import stat
+import threading
 from typing import IO, Any
 
 import paramiko
@@ -25,16 +26,28 @@ class SftpSession(Session):
 
     def __init__(self, kind: Any, arguments: dict[str, Any], timeout: float) -> None:
         limits = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), timeout)
-        super().__init__(kind, limits | arguments, timeout)
+        self.fs = object.__new__(kind)  # in two steps, so that a login that fails or stalls can be closed
+        patience = sum(arguments.get(name) or timeout for name in limits)
+        watchdog = threading.Timer(patience, self.close)  # paramiko has no time-out for the start of SFTP
+        watchdog.daemon = True
+        try:
+            watchdog.start()
+            self.fs.__init__(**(limits | arguments))
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            watchdog.cancel()
         self._sftp = self.fs.ftp
         with contextlib.suppress(AttributeError, OSError):  # a proxy command is no TCP socket
             self.fs.client.get_transport().sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def allow(self, timeout: float) -> None:
+    def set_timeout(self, timeout: float) -> None:
         self._sftp.get_channel().settimeout(timeout)
 
     def close(self) -> None:
-        self.fs.client.close()
+        if client := getattr(self.fs, "client", None):
+            client.close()
 
     @classmethod
     def translate(cls, error: Exception) -> Exception:
@@ -83,6 +96,10 @@ class SftpSession(Session):
         found = self.find(name)
         return str(self._sftp.normalize(name)) if found and found.is_link else name
 
+    def in_real_folder(self, name: str) -> str:
+        folder, base = posixpath.split(name)
+        return posixpath.join(self._sftp.normalize(folder), base)
+
     def upload(self, source: IO[bytes], name: str, *, like: str) -> None:
         with self._sftp.open(name, "wb") as file:
             with contextlib.suppress(FileNotFoundError):
@@ -90,8 +107,14 @@ class SftpSession(Session):
                 if mode is not None and mode != file.stat().st_mode:
                     file.chmod(stat.S_IMODE(mode))
             file.set_pipelined(True)
-            shutil.copyfileobj(source, file, PIECE)
-        # paramiko drops the replies to the last pipelined writes, refusals too.
+            piece = source.read(PIECE)
+            while following := source.read(PIECE):
+                file.write(piece)
+                piece = following
+            file.write(piece[:-1])
+            file.set_pipelined(False)  # only such a write makes paramiko read the replies to the earlier ones
+            file.write(piece[-1:])
+        # paramiko drops a refusal of the close.
         if (stored := self._sftp.stat(name).st_size) != source.tell():
             raise DataLossError(f"the server stored {stored} of {source.tell()} bytes; its disk may be full")
 

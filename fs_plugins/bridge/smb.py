@@ -40,6 +40,16 @@ _KINDS: dict[int, type[Error]] = {
 }
 
 
+class _Connections(dict[str, Any]):
+    """smbclient's cache. It connects anew inside any call, and has no setting for how long it waits for a reply."""
+
+    timeout = 0.0
+
+    def __setitem__(self, key: str, connection: Any) -> None:
+        connection.receive = functools.partial(type(connection).receive, connection, timeout=self.timeout)
+        super().__setitem__(key, connection)
+
+
 class SmbSession(Session):
     has_folders = True
 
@@ -52,18 +62,20 @@ class SmbSession(Session):
             "port": fs.port or 445,
             "encrypt": fs.encrypt,
             "connection_timeout": fs.timeout,
-            "connection_cache": {},
+            "connection_cache": _Connections(),
         }
+        self.set_timeout(timeout)
         try:
             smbclient.register_session(fs.host, **self._login)
         except BaseException:
             self.close()
             raise
 
-    def allow(self, timeout: float) -> None:
-        # smbclient has no setting for this, and would wait ten minutes for a silent server.
-        for connection in self._login["connection_cache"].values():
-            connection.receive = functools.partial(type(connection).receive, connection, timeout=timeout)
+    def set_timeout(self, timeout: float) -> None:
+        connections = self._login["connection_cache"]
+        connections.timeout = timeout
+        for key, connection in list(connections.items()):
+            connections[key] = connection
 
     def close(self) -> None:
         for connection in self._login["connection_cache"].values():

@@ -67,7 +67,7 @@ class Upload(PartUpload[None]):
         if self._requests.account.endpoint != GOOGLE:  # emulators ignore preconditions
             if self._condition.absent:
                 self._commit.require_absent()
-            elif self._condition.is_users:
+            elif self._condition.from_if_version:
                 self._commit.require_version()
         return super().commit() or self._commit.landed
 

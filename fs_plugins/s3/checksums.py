@@ -14,7 +14,7 @@ DIGESTS: dict[str, Callable[[bytes | memoryview], bytes]] = {
 
 
 def checksum_header(algorithm: str, data: bytes | memoryview) -> dict[str, str]:
-    """None without an algorithm."""
+    """Empty without an algorithm."""
     if not algorithm:
         return {}
     return {f"x-amz-checksum-{algorithm.lower()}": base64.b64encode(DIGESTS[algorithm](data)).decode()}

@@ -92,7 +92,7 @@ class Upload(PartUpload[Receipt]):
                 return self._described(answer, root)
             if not (precondition and self._refuses_conditions(answer)):
                 raise self._error_for(answer)
-            if not self._condition.is_users:
+            if not self._condition.from_if_version:
                 precondition.clear()
             elif is_repeat:  # once could be chance: an ETag comes back when the same bytes do
                 raise errors.UnsupportedError("the store refuses conditional writes, so nothing was written")
@@ -100,7 +100,7 @@ class Upload(PartUpload[Receipt]):
 
         if absent:
             self._commit.require_absent()
-        elif self._condition.is_users and self._requests.account.endpoint:  # not all such stores heed If-Match
+        elif self._condition.from_if_version and self._requests.account.endpoint:  # not all such stores heed If-Match
             self._commit.require_version()
         self.info = self._commit.run(send) or self._commit.landed
 

@@ -102,10 +102,45 @@ def test_a_dropped_writer_commits_before_the_next_call(s3, fake_s3, mode, data):
     assert s3.cat_file("b/f") == b"data"
 
 
-def test_exit_commits_a_writer_that_is_still_open(fake_s3):
-    program = "import fsspec, sys; f = fsspec.filesystem('warm', endpoint_url=sys.argv[1]).open('s3/b/f', 'wb')"
-    subprocess.run([sys.executable, "-c", f"{program}; f.write(b'data')", fake_s3.url], check=True)
-    assert fake_s3.objects == {"f": b"data"}
+def test_exit_commits_a_writer_that_is_still_open_unless_a_wrapper_holds_bytes_back(fake_s3):
+    program = """
+import fsspec, gzip, io, sys, zipfile
+fs = fsspec.filesystem("warm", endpoint_url=sys.argv[1])
+binary, text = fs.open("s3/b/binary", "wb"), fs.open("s3/b/text", "w")
+binary.write(b"data"), text.write("data")
+wrappers = [
+    wrap(fs.open(f"s3/b/{number}", "wb"))
+    for number, wrap in enumerate((io.TextIOWrapper, lambda f: gzip.open(f, "w"), lambda f: zipfile.ZipFile(f, "w")))
+]
+"""
+    done = subprocess.run([sys.executable, "-c", program, fake_s3.url], capture_output=True)
+    assert (fake_s3.objects, done.stderr.count(b"never closed")) == ({"binary": b"data", "text": b"data"}, 3)
+
+
+def test_a_writer_that_is_dropped_inside_its_with_block_is_not_committed(s3, fake_s3):
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        s3.open("b/f", "wb").__enter__().write(b"half")
+    assert not s3.exists("b/f")
+
+
+def test_a_dropped_writer_delays_no_other_host(s3, fake_s3, gate, tmp_path):
+    fake_s3.answer = gate
+    s3.open("b/f", "wb").write(b"data")
+    assert warmfs.listdir(tmp_path) == []
+    gate.open()
+    assert s3.cat_file("b/f") == b"data"
+
+
+def test_mv_refuses_two_files_of_one_name_and_a_link_to_a_folder(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "f").write_text(name)
+    (tmp_path / "link").symlink_to("a")
+    top = f"file{tmp_path}"
+    for source in [f"{top}/a/f", f"{top}/b/f"], f"{top}/link":
+        with pytest.raises(warmfs.InvalidArgumentError):
+            fsspec.filesystem("warm").mv(source, f"{top}/out/", recursive=True)
+    assert [(tmp_path / name / "f").read_text() for name in "ab"] == ["a", "b"]
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "infer"])

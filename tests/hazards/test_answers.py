@@ -134,3 +134,12 @@ def test_a_cache_folder_may_start_at_home(store, make_client, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     store.client(make_client, cache_dir="~/cache").prefetch(store.put("f", DATA))
     assert [each.name for each in tmp_path.iterdir()] == ["cache"]
+
+
+def test_a_missing_token_file_is_not_a_missing_azure_blob(tmp_path):
+    class Credential:
+        def get_token(self, scope):
+            return (tmp_path / "gone").read_text()
+
+    with pytest.raises(warmfs.PermissionDeniedError):
+        pytest.importorskip("warmfs.fs_plugins.azure.tokens").Tokens(Credential()).current(1)

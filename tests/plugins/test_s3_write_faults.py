@@ -293,3 +293,34 @@ def test_a_key_that_cannot_be_a_file_is_refused_at_open(client, fake_s3, key, ki
     with pytest.raises(kind):
         client.open(f"s3://b/{key}", "wb")
     assert fake_s3.seen == []
+
+
+def test_an_append_that_made_the_file_and_lost_its_reply_does_not_claim_to_have_written_nothing(make_client, fake_s3):
+    def answer(request):
+        if request.call == "Put":
+            fake_s3.serve(request)
+            fake_s3.objects["new"], fake_s3.metadata["new"] = b"mine;theirs;", {}
+            return HANG_UP
+        return None
+
+    fake_s3.answer = answer
+    with (
+        pytest.raises(warmfs.Error, match="may or may not"),
+        make_client(fake_s3.scopes()).open("s3://b/new", "ab") as file,
+    ):
+        file.write(b"mine;")
+
+
+@pytest.mark.parametrize("fault", ["range", "version"])
+def test_an_append_checks_the_old_bytes_that_it_is_sent(make_client, fake_s3, fault):
+    def answer(request):
+        if request.call == "Get":
+            tag = fake_s3.serve(request)[1]["ETag"] if fault == "range" else '"older"'
+            start = 4 * (fault == "range")
+            return 206, {"ETag": tag, "Content-Range": f"bytes {start}-9/10"}, b"stalestale"[start:]
+        return None
+
+    fake_s3.objects["f"], fake_s3.answer = b"0123456789", answer
+    with pytest.raises(warmfs.Error), make_client(fake_s3.scopes(retries=0)).open("s3://b/f", "ab") as file:
+        file.write(b"+")
+    assert fake_s3.objects["f"] == b"0123456789"

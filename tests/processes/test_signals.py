@@ -1,11 +1,16 @@
 """What a signal handler raises reaches the caller at once and unchanged, and harms no other reader."""
 
+import gzip
 import signal
+import sys
+import threading
 
 import pytest
 
 from tests.processes.programs import finish, run, started
+from tests.servers.fake_store import pattern
 from tests.servers.faulty import Fault
+from tests.servers.process import until
 
 CALLS = {
     "read": "client.read(url)",
@@ -158,3 +163,27 @@ def test_ctrl_c_as_an_upload_is_created_aborts_it(fake_s3, gate):
         gate.open()
         assert finish(process) == "interrupted"
     assert (len(fake_s3.calls("Begin")), fake_s3.uploads) == (1, {})
+
+
+@pytest.mark.parametrize("call", ["gzip", "local_path"])
+def test_a_handlers_error_is_not_taken_for_bad_data_or_a_bad_disk(store, make_client, gate, call):
+    def handler(number, frame):
+        raise mine
+
+    client, mine = store.client(make_client, block_size=2**16, readahead="off"), TimeoutError("my alarm")
+    file = client.open(uri := store.put("f", gzip.compress(pattern(2**20))), compression="gzip")
+    sent, old = {}, signal.signal(signal.SIGUSR1, handler)
+
+    def interrupt(*request):
+        if sent.setdefault(None, request) is request:
+            until(lambda: sys._current_frames()[threading.main_thread().ident].f_code.co_name == "acquire")
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        gate()
+
+    store.before_read = interrupt
+    try:
+        with pytest.raises(TimeoutError) as caught:
+            file.read() if call == "gzip" else client.local_path(uri).__enter__()
+    finally:
+        signal.signal(signal.SIGUSR1, old)
+    assert caught.value is mine

@@ -57,3 +57,11 @@ def running(command, port, env=None):
 def _listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def until(condition):
+    """For what another process does in its own time."""
+    deadline = time.monotonic() + START_TIMEOUT / 3
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -3,13 +3,11 @@
 import contextlib
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 
 import pytest
 
-from tests.servers.fake_store import WAIT
-from tests.servers.process import free_port, need_program, running
+from tests.servers.process import free_port, need_program, running, until
 
 
 @dataclass
@@ -44,14 +42,6 @@ def valkey_server(*arguments, port=None, port_flag="--port"):
                 yield Valkey(port, process)
             finally:
                 process.kill()  # a test may have stopped it
-
-
-def until(condition):
-    """For what another process does in its own time."""
-    deadline = time.monotonic() + WAIT
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -8,8 +8,7 @@ import warnings
 import pytest
 
 from tests.servers.fake_store import pattern
-from tests.servers.process import free_port
-from tests.servers.valkey import until
+from tests.servers.process import free_port, until
 from tests.shared.support import BLOCK, DATA, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.cache.shared.health import Calls, Pause
 

@@ -7,7 +7,7 @@ import pytest
 
 import warmfs
 from tests.servers.fake_store import pattern
-from tests.servers.valkey import until
+from tests.servers.process import until
 from tests.shared.support import DATA, MIB, Clock, errors, fetched, fill, hits
 from warmfs.cache.shared.address import Address, parse_address
 

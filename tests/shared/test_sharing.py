@@ -13,7 +13,7 @@ import pytest
 import warmfs
 from tests.servers.fake_store import WAIT, FakeStore, pattern
 from tests.servers.faulty import Fault
-from tests.servers.valkey import until
+from tests.servers.process import until
 from tests.shared.support import BLOCK, DATA, KIB, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.aio import AsyncClient
 from warmfs.cache import writer

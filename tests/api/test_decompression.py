@@ -1,0 +1,53 @@
+"""Files of several compressed streams, read plainly and with asyncio."""
+
+import asyncio
+import bz2
+import gzip
+import lzma
+
+import pytest
+
+import warmfs
+from tests.servers.fake_store import pattern
+from warmfs.aio import AsyncClient
+
+FORMATS = {"gzip": gzip, "bz2": bz2, "xz": lzma}
+
+
+@pytest.fixture(params=["plain", "asyncio"])
+def read(request, make_client, tmp_path):
+    client, path = make_client(), tmp_path / "f"
+
+    async def on_a_loop(compression):
+        async with AsyncClient(client).open(path, compression=compression) as file:
+            return await file.read()
+
+    def read(data, compression):
+        path.write_bytes(data)
+        if request.param == "asyncio":
+            return asyncio.run(on_a_loop(compression))
+        with client.open(path, compression=compression) as file:
+            return file.read()
+
+    return read
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_damaged_later_stream_is_data_loss(read, name, size):
+    second = bytearray(FORMATS[name].compress(pattern(size)))
+    second[len(second) // 2] ^= 0xFF
+    with pytest.raises(warmfs.DataLossError):
+        read(FORMATS[name].compress(b"first") + second, name)
+
+
+@pytest.mark.parametrize("name", ["gzip", "xz"])
+def test_padding_between_streams_hides_nothing(read, name):
+    assert read(bytes(8).join(map(FORMATS[name].compress, (b"first ", b"second"))), name) == b"first second"
+
+
+def test_seeks_are_as_in_the_standard_librarys_file(make_client, tmp_path):
+    (path := tmp_path / "f").write_bytes(gzip.compress(pattern(700_000)))
+    with make_client().open(path, compression="gzip") as ours, gzip.open(path) as theirs:
+        for move in (600_000, 0), (-500_000, 1), (-5, 2), (3, 0), (10**7, 0), (0, 2), (-(10**7), 2):
+            assert (ours.seek(*move), ours.read(70_000)) == (theirs.seek(*move), theirs.read(70_000))
