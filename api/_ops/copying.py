@@ -54,7 +54,8 @@ def rename(
     # If both URIs name one file, its info may be the same after the copy: an ETag follows only the bytes.
     if before.version is None or source.remote.handle.kind is target.remote.handle.kind:
         with contextlib.suppress(Error):
-            may_be_one_file = _same_size_and_time(before, target.remote.stat())
+            replaced = target.remote.stat()
+            may_be_one_file = _same_size_and_time(before, replaced) and before.version in (None, replaced.version)
     copy(runtime, source, target, progress)
     unchanged = same_file(before, now := source.remote.stat()) and before.mtime == now.mtime
     if (may_be_one_file or not unchanged) and _same_size_and_time(now, target.remote.stat()):

@@ -62,6 +62,7 @@ class Handle:
     file: object
     name: str
     versions: list  # those that agree with all that it has given
+    has_given: bool = False  # until then, it may move on to a later version
 
 
 def uri(name):
@@ -231,6 +232,8 @@ class ClientModel(RuleBasedStateMachine):
     @rule(which=st.integers(0, 2), offset=offsets, size=lengths, seek=st.booleans())
     def read_handle(self, which, offset, size, seek):
         handle = self.handles[which % len(self.handles)]
+        if not handle.has_given and handle.name in self.files:
+            handle.versions.append(self.history[handle.name][-1])
         try:
             if seek:
                 handle.file.seek(offset)
@@ -239,6 +242,7 @@ class ClientModel(RuleBasedStateMachine):
             handle.versions = [each for each in handle.versions if each.ended < math.inf]
         else:
             handle.versions = [each for each in handle.versions if each.data[offset : offset + size] == result]
+            handle.has_given = True
         assert handle.versions
 
     @rule(name=names, offsets=st.tuples(offsets, offsets), size=lengths)
