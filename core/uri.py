@@ -50,7 +50,8 @@ def is_remote_path(uri: object) -> TypeGuard[UniversalPath]:
 
 
 def text_of(uri: UriLike) -> str:
-    if isinstance(uri, str | os.PathLike):
+    # Before universal-pathlib 0.3, every UPath is a PathLike.
+    if isinstance(uri, str) or (isinstance(uri, os.PathLike) and getattr(uri, "protocol", None) != "memory"):
         return os.fsdecode(uri)
     if not is_remote_path(uri):
         raise InvalidArgumentError(f"a URI must be text or a path, not {type(uri).__name__}")
