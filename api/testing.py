@@ -34,4 +34,5 @@ class PluginTests(ReadTests, VersionTests, ListingTests, WriteTests, CopyTests, 
 
     @pytest.fixture
     def subject(self, client: Client, root: str, put: Callable[[str, bytes], object]) -> Subject:
+        """The three fixtures together, as the tests take them."""
         return Subject(client, root, put)

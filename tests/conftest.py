@@ -1,8 +1,10 @@
 """Set-up for the whole suite: an environment that reaches no cloud, and clients that get closed."""
 
 import collections
+import gc
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -43,19 +45,40 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.update(ENVIRONMENT)
 
+# A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    in_ci = os.environ.get("CI", "").strip().lower() == "true"
+    parser.addoption("--slow", action="store_true", default=in_ci, help="run the long sweeps too, as CI=true does")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("it runs with --slow")
+
+
+def pytest_collection_finish():
+    """Spares every later collection of garbage a walk over the libraries that the tests import."""
+    gc.collect()
+    gc.freeze()
+
 
 def pytest_terminal_summary(terminalreporter):
     """Says once what would enable the tests that were skipped. `-rs` lists every reason."""
     missing, others = collections.Counter(), 0
     for report in terminalreporter.stats.get("skipped", ()):
         if program := re.search(r"the program (\S+) is not installed", reason := str(report.longrepr)):
-            missing[f"the program {program[1]}"] += 1
+            missing[f"the program {program[1]}, which .ci/run installs"] += 1
+        elif "runs with --slow" in reason:
+            missing["--slow"] += 1
         elif "dependency group `training`" in reason:
-            missing["the dependency group `training`"] += 1
+            missing["the dependency group `training`, which .ci/run installs"] += 1
         else:
             others += 1
     for what, count in missing.most_common():
-        terminalreporter.write_line(f"{count:4} more tests would run with {what}, which .ci/run installs")
+        terminalreporter.write_line(f"{count:4} more tests would run with {what}")
     if others:
         terminalreporter.write_line(f"{others:4} do not apply here, such as writes to a web server; -rs says why")
 

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import json, pickle, zipfile
 import warmfs
@@ -40,6 +42,7 @@ async def main() -> None:
 """
 
 
+@pytest.mark.slow
 def test_each_planted_mistake_is_caught(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     result = subprocess.run([sys.executable, "-m", "mypy", "program.py"], cwd=tmp_path, capture_output=True, text=True)

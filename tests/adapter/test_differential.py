@@ -117,7 +117,7 @@ def contents(bucket):
     return {each["Key"]: each["ETag"] for each in found}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] if seed else []) for seed in SEEDS])
 def test_the_adapter_does_as_s3fs_does(moto_server, default_client, tmp_path, seed):
     chance, options = random.Random(seed), {"endpoint_url": moto_server.url, "skip_instance_cache": True}
     theirs, ours = s3fs.S3FileSystem(use_listings_cache=False, **options), S3FileSystem(**options)

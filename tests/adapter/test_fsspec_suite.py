@@ -9,8 +9,10 @@ from fsspec.tests import abstract
 
 from warmfs._fsspec import S3FileSystem
 
+ON_MOTO = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("warm-s3", "installed-s3")]
 
-@pytest.fixture(params=["warm-memory", "warm-file", "warm-s3", "installed-s3"])
+
+@pytest.fixture(params=["warm-memory", "warm-file", *ON_MOTO])
 def store(request, tmp_path_factory):
     """A filesystem, and an empty folder in it."""
     if request.param == "warm-memory":

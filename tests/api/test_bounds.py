@@ -81,6 +81,7 @@ def growth(program, **values):
 
 @reads_proc
 @pytest.mark.parametrize("small", [100_000, pytest.param(3000, marks=needs_the_usual_allocator)])
+@pytest.mark.slow
 def test_large_files_that_replace_small_ones_reuse_their_memory(small):
     program = """
         store, large = FakeStore(), DATA * 8
@@ -109,6 +110,7 @@ def test_blocks_that_arrive_behind_a_stalled_request_stay_within_the_budget():
 
 @reads_proc
 @pytest.mark.parametrize("scheme", ["fake", "file"])
+@pytest.mark.slow
 def test_idle_handles_with_the_cache_off_keep_little(scheme, tmp_path):
     (tmp_path / "f").write_bytes(pattern(MIB))
     program = """

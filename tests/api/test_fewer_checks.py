@@ -94,6 +94,7 @@ def test_a_few_files_do_not_pay_for_a_listing(fake_bucket, next_epoch, uris):
     assert fake_bucket.counts() == {"stats": 4}
 
 
+@pytest.mark.slow
 def test_a_huge_folder_is_not_listed_again_and_again(fake_bucket, next_epoch, simulation, uris):
     fake_bucket.fill("b/d/-{}", 60_000, 1)
     client = next_epoch(60)

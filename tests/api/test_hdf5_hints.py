@@ -109,6 +109,7 @@ def test_what_has_no_such_nodes_is_left_to_the_other_policies(data):
     assert {hints.advise(at, at + 1000, PLENTY) for at in range(0, len(data), 5000)} == {None}
 
 
+@pytest.mark.slow
 def test_damaged_nodes_raise_nothing():
     data, rng = written((20, 128, 128), (1, 16, 64), groups=30), random.Random(0)
     reads = reads_of(data, lambda file: (survey(file), file["cube"][:]))

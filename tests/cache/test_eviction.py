@@ -44,6 +44,7 @@ def dataset(name, count):
 
 
 @pytest.mark.parametrize(("count", "most"), [(129, 0.5), (300, 0.85)])
+@pytest.mark.slow
 def test_later_passes_over_more_than_fits_hit(misses, count, most):
     first, *later = (misses(dataset("a", count)) for _ in range(4))
     assert first == count

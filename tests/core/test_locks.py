@@ -35,6 +35,7 @@ def test_a_lock_whose_holder_the_collector_stopped_is_given_up_and_works_again_o
     assert (mutex.run(list, applied), collector.is_stalled()) == ([1], False)
 
 
+@pytest.mark.slow
 def test_a_holder_that_is_only_slow_is_waited_for():
     lock, looks = threading.Lock(), []
 

@@ -6,6 +6,7 @@ from tests.docs.recipes import recipe
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.slow
 def test_workers_download_each_shard_once_in_three_epochs(workbench, method):
     sizes = workbench.put({f"text/shard-{number}.txt": (b"%99d\n" % number) * 6000 for number in range(6)})
     assert workbench.python(recipe("Worker processes"), method) == [f"{epoch} 36000" for epoch in range(3)]

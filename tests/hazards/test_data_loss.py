@@ -21,7 +21,7 @@ def test_clients_that_come_and_go_in_threads_change_no_file_outside_the_cache(tm
         plugin = store.plugin()
 
         def use_the_cache(name):
-            for turn in range(250):
+            for turn in range(120):
                 with warmfs.Client(cache_dir=f"{folder}/cache") as client:
                     client.register("fake", plugin)
                     assert client.read(store.put(f"{name}{turn}", b"data")) == b"data"

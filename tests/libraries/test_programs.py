@@ -34,6 +34,7 @@ def s3(store):
     assert not store.passed_warmfs_by()
 
 
+@pytest.mark.slow
 def test_dask_dataframes_on_a_cluster(run, s3):
     put_parts(s3)
     program = """

@@ -14,6 +14,7 @@ def check(bucket, uri, **changes):
     return subprocess.run(command, env=os.environ | options, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_minio_passes_and_is_left_as_it_was(minio_bucket):
     minio_bucket.put("scratch/mine", b"kept")
     result = check(minio_bucket, minio_bucket.uri("scratch/"))

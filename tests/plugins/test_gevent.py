@@ -29,6 +29,7 @@ DATA = pattern(2**21)
 
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
 @pytest.mark.parametrize("start", STARTS.values(), ids=STARTS)
+@pytest.mark.slow
 def test_a_store_that_goes_silent_is_unavailable(make_faulty, ca_bundle, tls, start):
     good, faulty = make_faulty(tls), make_faulty(tls)
     faulty.script(Fault(stall_after=1000))

@@ -46,6 +46,7 @@ def test_a_listing_that_comes_back_to_a_token_is_refused(connect, faulty, scheme
 
 
 @pytest.mark.parametrize("scheme", STORES)
+@pytest.mark.slow
 def test_only_empty_pages_in_a_row_count_towards_their_limit(connect, faulty, scheme):
     faulty.script(*(page(scheme, *each) for each in ["a", "b", "cf", "d", "e", ("", "g")]))
     assert len(connect(scheme).listdir(f"{scheme}://box")) == 2

@@ -215,6 +215,7 @@ def traced_get(transport, url, trace):
 
 
 @both_schemes
+@pytest.mark.slow
 def test_another_thread_can_send_wherever_the_collector_stops_one(transport, make_faulty, tls):
     url, results, lines = make_faulty(tls).put("f", b"x"), [], set()
 

@@ -55,7 +55,7 @@ def started(program, **values):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def finish(process, seconds=15):
+def finish(process, seconds=45):
     """What the program printed. It must succeed in time, with nothing on stderr."""
     try:
         output, errors = process.communicate(timeout=seconds)

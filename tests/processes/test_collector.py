@@ -82,6 +82,7 @@ STOP_THIS_THREAD = """
 
 
 @pytest.mark.parametrize("call", ["file.read(4 * BLOCK)", "client.open(other).read()", "client.read(other)"])
+@pytest.mark.slow
 def test_a_reader_reads_for_itself_while_the_only_fetch_is_stopped_and_shares_again_afterwards(call):
     program = f"""{STOP_THIS_THREAD}
         from tests.servers.fake_store import FakeStore
@@ -127,6 +128,7 @@ def test_a_reader_stops_asking_for_fetches_that_give_up_on_a_stopped_threads_loc
 
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_reader_finishes_wherever_the_collector_stops_another_thread(faulty, tmp_path, seed, ranges):
     faulty.always(Fault(ignore_range=not ranges))
     program = f"""{STOP_THIS_THREAD}

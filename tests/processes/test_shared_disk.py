@@ -207,6 +207,7 @@ def test_prefetch_has_filled_the_disk_when_it_returns(faulty, start):
     assert faulty.body_bytes == 0
 
 
+@pytest.mark.slow
 def test_staggered_processes_read_while_a_fifth_clears(faulty, start):
     urls = [faulty.put("a", DATA), faulty.put("b", OTHER)]
     clearer, readers = start(), [start(max_bytes="1MiB") for _ in range(4)]
@@ -350,6 +351,7 @@ def test_the_folder_is_private_and_holds_no_secret(faulty, folder, start, monkey
         assert path.is_dir() or b"hush" not in path.read_bytes(), path
 
 
+@pytest.mark.slow
 def test_stuck_disk_writes_hold_up_no_reader_and_no_exit(faulty, start):
     urls = [faulty.put(str(seed), pattern(len(DATA), seed)) for seed in range(4)]
     process = start(max_bytes="2MiB")

@@ -27,6 +27,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.slow
 def test_a_handlers_exception_is_neither_retried_nor_translated(faulty, call):
     faulty.always(Fault(silent=True))
     program = f"""
@@ -80,6 +81,7 @@ def test_an_error_while_a_handlers_exception_is_being_handled_is_still_the_store
 
 
 @pytest.mark.parametrize("cacheable", [True, False])
+@pytest.mark.slow
 def test_ctrl_c_at_any_point_of_a_read_leaves_no_block_stuck_and_no_slot_taken(cacheable):
     program = """
         import itertools

@@ -96,6 +96,7 @@ def test_a_folder_that_the_release_filled_is_read_with_no_body_fetched(
 
 
 @pytest.mark.parametrize("cap", ["1GiB", "6MiB"])
+@pytest.mark.slow
 def test_both_use_one_folder_at_once(released, faulty, tmp_path, cap):
     pythons = [released, sys.executable] * 2
     for version in range(2):  # the second finds the blocks of the first

@@ -83,6 +83,7 @@ def test_old_signatures_are_refused(served, monkeypatch):
     ],
 )
 @pytest.mark.parametrize("scheme", ["file", "sftp"])
+@pytest.mark.slow
 def test_no_key_leads_outside(serve, make_client, folder, key, scheme, request):
     (folder / "to-file").symlink_to("../served-not/secret")
     (folder / "to-folder").symlink_to("../served-not")

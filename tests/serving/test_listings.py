@@ -42,6 +42,7 @@ def listed(api, operation, page_size=1000, **query):
 
 @pytest.mark.parametrize("source", ["s3", "s3 folder", "local"])
 @pytest.mark.parametrize("operation", ["list_objects", "list_objects_v2"])
+@pytest.mark.slow
 def test_pages_are_s3s(serve, make_client, moto_bucket, tmp_path, source, operation):
     client, theirs = make_client(moto_bucket.scopes), moto_bucket.server.api
     for key in KEYS:

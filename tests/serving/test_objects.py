@@ -182,6 +182,7 @@ def test_a_second_download_fetches_nothing(serve, store, make_client):
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads peak memory from /proc")
+@pytest.mark.slow
 def test_slow_clients_stay_within_the_memory_bound(start_command, faulty):
     data = pattern(32 * MIB)
     for number in range(200):

@@ -10,7 +10,7 @@ from warmfs.cache.stat_cache import Stat
 from warmfs.core.sync.slots import Slots
 
 
-@pytest.mark.parametrize("first", range(0, 400, 50))
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, 400, 50))])
 def test_any_schedule_gives_right_bytes_within_the_limits(first):
     assert sum(run_seed(seed).right_results for seed in range(first, first + 50)) > 1000
 

@@ -20,6 +20,7 @@ def test_every_read_gives_one_version_or_a_documented_error(faulty, tmp_path):
     assert happened >= {"disk hits", "flips", "truncations", "deletions", "reads by asyncio", "interrupted by a signal"}
 
 
+@pytest.mark.slow
 def test_so_it_does_over_tls_with_the_endpoint_and_a_troubled_shared_cache(make_faulty, ca_bundle, tmp_path):
     module = pytest.importorskip("tests.soak.shared_cache")
     plan = Plan(seconds=8, workers=2, has_endpoint=True, shared_period=60)
