@@ -41,7 +41,7 @@ def test_polars_at_an_s3_url_passes_warmfs_by(store):
 
 @pytest.mark.parametrize("read", [pq.read_table, ds.dataset, pl.read_parquet], ids=["parquet", "dataset", "polars"])
 def test_pyarrow_and_polars_refuse_a_warm_url(store, read):
-    with pytest.raises((pa.ArrowInvalid, OSError, pl.exceptions.PolarsError), match="warm|unknown url scheme"):
+    with pytest.raises((pa.ArrowInvalid, OSError, pl.exceptions.PolarsError), match=r"warm|unknown url scheme"):
         read(store.warm("t.parquet"))
     assert not store.seen
 
