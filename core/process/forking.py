@@ -4,6 +4,7 @@ Only the forking thread lives on in a child. Any other may have been holding a l
 `after_fork` must take no lock and must rebuild what it keeps.
 """
 
+import functools
 import logging  # noqa: F401 (its fork hook takes a lock that imports need, so it must be registered first, to run last)
 import os
 import sys
@@ -31,8 +32,9 @@ generation = 0  # how many forks lie between this process and the one that impor
 
 def watch(subject: ForkAware) -> None:
     """Calls `subject.after_fork()` in every child, for as long as the subject lives."""
-    key, forget = id(subject), _watched.pop
-    _watched[key] = weakref.ref(subject, lambda _: forget(key, None))
+    # Not a Python function, since a Ctrl-C that lands in a callback is lost. The dead reference is pop's default.
+    forget = functools.partial(_watched.pop, id(subject))
+    _watched[id(subject)] = weakref.ref(subject, forget)
 
 
 def subjects() -> list[ForkAware]:
