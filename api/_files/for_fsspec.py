@@ -55,7 +55,11 @@ class FsspecReader(_Members, BinaryReader):
         return _read(self, -1 if length is None or length < 0 else length)
 
     def seek(self, loc: int, whence: int = os.SEEK_SET) -> int:
-        return _seek(self, int(loc), whence)
+        if whence or type(loc) is not int or loc < 0 or self.closed:
+            return _seek(self, int(loc), whence)
+        if loc != self._position:  # not left to `_seek`: one more call would slow small cached reads by a tenth
+            self._position = self._run_start = loc
+        return loc
 
     def tell(self) -> int:
         return self._closed_at if self.closed else self._position
