@@ -1,6 +1,7 @@
 """Copying and moving one file: on the server within one store, streamed between two."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,12 +9,22 @@ from warmfs._files.writer import open_binary_writer
 from warmfs._locator import Locator
 from warmfs._ops import describing, reading
 from warmfs._ops.removing import remove
+from warmfs._ops.tree import MISSING
 from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.abilities import Ability
-from warmfs.core.errors import Error, FileChangedError, IsDirectoryError, PermissionDeniedError, UnsupportedError
+from warmfs.core.errors import (
+    Error,
+    FileChangedError,
+    IsDirectoryError,
+    PermissionDeniedError,
+    UnavailableError,
+    UnsupportedError,
+)
 from warmfs.core.file_info import FileInfo, same_file
 from warmfs.core.uri import UriLike
 from warmfs.registry.plugin import FileSystem
+
+_MOST_CLOCK_SKEW = 900.0  # seconds; as much as S3 allows
 
 
 def copy(
@@ -48,30 +59,41 @@ def rename(
     if source.remote.handle.kind.remove is FileSystem.remove:
         uri = source.remote.uri
         raise UnsupportedError(f"{uri}: its store cannot remove files; use copy", filename=uri)
-    before, may_be_one_file = _file_info(source), False
+    before = _file_info(source)
     if source.options.immutable:  # the disk could vouch for other bytes than those about to be removed
         runtime.forget(source)
-    # If both URIs name one file, its info may be the same after the copy: an ETag follows only the bytes.
-    if before.version is None or source.remote.handle.kind is target.remote.handle.kind:
-        with contextlib.suppress(Error):
-            replaced = target.remote.stat()
-            may_be_one_file = _same_size_and_time(before, replaced) and before.version in (None, replaced.version)
+    # If both URIs name one file, only its change by the copy shows that. An ETag follows the bytes alone, so its
+    # time must move on.
+    if (may_be_one_file := _may_describe(before, target, if_hidden=True)) and _may_be_dated_now(before):
+        time.sleep(1)
     copy(runtime, source, target, progress)
-    unchanged = same_file(before, now := source.remote.stat()) and before.mtime == now.mtime
-    if (may_be_one_file or not unchanged) and _same_size_and_time(now, target.remote.stat()):
-        return  # the two URIs name one file, which must stay
-    if not unchanged:
+    if same_file(before, now := source.remote.stat()) and before.mtime == now.mtime:
+        remove(runtime, source)
+    elif not (may_be_one_file and _may_describe(now, target, if_hidden=False)):
         uri = source.remote.uri
         raise FileChangedError(f"{uri}: it changed while it was being moved, so it is kept", filename=uri)
-    remove(runtime, source)
 
 
 def same_store(one: ResolvedUri, other: ResolvedUri) -> bool:
     return one.remote.handle.kind is other.remote.handle.kind and one.remote.key.store == other.remote.key.store
 
 
-def _same_size_and_time(one: FileInfo, other: FileInfo) -> bool:
-    return one.size == other.size and one.mtime is not None and int(one.mtime) == int(other.mtime or 0)
+def _may_describe(info: FileInfo, file: ResolvedUri, *, if_hidden: bool) -> bool:
+    """Whether the file has this size and time. `if_hidden` is the answer if it may be written but not looked at."""
+    try:
+        seen = file.remote.stat()
+    except MISSING:
+        return False
+    except UnavailableError:
+        raise
+    except Error:
+        return if_hidden
+    return info.size == seen.size and info.mtime is not None and int(info.mtime) == int(seen.mtime or 0)
+
+
+def _may_be_dated_now(info: FileInfo) -> bool:
+    """Whether a write at this moment could leave its time as it is, on a store that counts whole seconds."""
+    return info.mtime is not None and info.mtime % 1 == 0 and abs(time.time() - info.mtime) < _MOST_CLOCK_SKEW
 
 
 def _file_info(file: ResolvedUri) -> FileInfo:
