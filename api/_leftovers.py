@@ -82,14 +82,18 @@ class _Leftovers:
 
 
 def _has_open_wrapper(writer: Unclosed) -> bool:
-    """A text, gzip or ZIP file of the program's own holds bytes back, so the file would be committed cut short."""
+    """A text, archive or Parquet file of the program's own holds bytes back, so the file would be cut short."""
     holders = gc.get_referrers(writer)
     holders += gc.get_referrers(*(each for each in holders if isinstance(each, dict)))  # whose attributes those are
-    return any(
-        (isinstance(each, io.IOBase) and not type(each).__module__.startswith("warmfs."))
-        or type(each).__module__ in ("tarfile", "zipfile")
-        for each in holders
-    )
+    return any(map(_is_open_wrapper, holders))
+
+
+def _is_open_wrapper(holder: object) -> bool:
+    modules = {kind.__module__ for kind in type(holder).__mro__}
+    if "pyarrow.parquet.core" in modules:
+        return bool(getattr(holder, "is_open", False))
+    is_their_file = isinstance(holder, io.IOBase) and not type(holder).__module__.startswith("warmfs.")
+    return bool(is_their_file or modules & {"tarfile", "zipfile"}) and not getattr(holder, "closed", False)
 
 
 leftovers = _Leftovers()

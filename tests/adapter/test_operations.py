@@ -117,6 +117,26 @@ wrappers = [
     assert (fake_s3.objects, done.stderr.count(b"never closed")) == ({"binary": b"data", "text": b"data"}, 3)
 
 
+def test_exit_tells_a_finished_archive_or_table_from_an_open_one(fake_s3):
+    program = """
+import fsspec, sys, tarfile, zipfile
+import pyarrow as pa, pyarrow.parquet as pq
+fs = fsspec.filesystem("warm", endpoint_url=sys.argv[1])
+class Archive(zipfile.ZipFile): pass
+kinds = {
+    "tar": lambda file: tarfile.open(fileobj=file, mode="w"),
+    "tgz": lambda file: tarfile.open(fileobj=file, mode="w|gz"),
+    "zip": lambda file: Archive(file, "w"),
+    "parquet": lambda file: pq.ParquetWriter(file, pa.schema({"a": pa.int8()})),
+}
+kept = {(state, name): wrap(fs.open(f"s3/b/{state}.{name}", "wb")) for state in "oc" for name, wrap in kinds.items()}
+for name in kinds:
+    kept["c", name].close()
+"""
+    subprocess.run([sys.executable, "-c", program, fake_s3.url], capture_output=True)
+    assert sorted(fake_s3.objects) == ["c.parquet", "c.tar", "c.tgz", "c.zip"]
+
+
 def test_a_writer_that_is_dropped_inside_its_with_block_is_not_committed(s3, fake_s3):
     with pytest.warns(RuntimeWarning, match="never closed"):
         s3.open("b/f", "wb").__enter__().write(b"half")
