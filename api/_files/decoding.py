@@ -3,14 +3,17 @@
 import dataclasses
 import io
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from warmfs._files.compression import library
 from warmfs._files.decompressor import PIECE, Decompressor
 from warmfs._files.modes import Mode
 from warmfs._files.reader import BinaryReader
 from warmfs.core.errors import UnsupportedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import LARGEST_FILE, FileInfo
+
+T = TypeVar("T")
 
 
 def decoded(reader: BinaryReader, mode: Mode, position: int | None = None) -> Any:
@@ -38,28 +41,35 @@ class _Copy:
 
 
 class _Decompressed(io.RawIOBase):
+    """The position is apart from the decompressor's, which starts again if it is past it or was stopped mid-step."""
+
     def __init__(self, reader: BinaryReader, compression: str) -> None:
         library(compression)  # so that a missing one fails the open
         self._reader, self._compression = reader, compression
+        self._position = self._least_size = 0
         self._rewind()
 
     def readinto(self, buffer: Any, /) -> int:
-        piece = self._take(len(buffer))
+        piece = self._piece_from(self._position)[: len(buffer)]
         buffer[: len(piece)] = piece
+        self._position += len(piece)
         return len(piece)
 
     def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._take(PIECE), b""))
+        pieces, position = [], self._position
+        while piece := self._piece_from(position):
+            pieces.append(piece)
+            position += len(piece)
+        data, self._position = b"".join(pieces), position
+        return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        position = self._position
-        while whence == os.SEEK_END and self._take(PIECE):
-            pass
-        target = max(offset + {os.SEEK_SET: 0, os.SEEK_CUR: position, os.SEEK_END: self._position}[whence], 0)
-        if target < self._position:
-            self._rewind()
-        while self._take(target - self._position):
-            pass
+        if whence == os.SEEK_END:
+            self._piece_from(LARGEST_FILE)
+        target = max(offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._least_size}[whence], 0)
+        if target > self._least_size:
+            self._piece_from(target - 1)
+        self._position = min(target, self._least_size)
         return self._position
 
     def tell(self) -> int:
@@ -72,21 +82,34 @@ class _Decompressed(io.RawIOBase):
         return True
 
     def _rewind(self) -> None:
-        self._reader.seek(0)
+        self._is_mid_step = True
         self._decompressor = Decompressor(self._reader.name, self._compression)
-        self._piece, self._position = memoryview(b""), 0
+        self._piece, self._piece_start, self._fed = b"", 0, 0
+        self._is_mid_step = False
 
-    def _take(self, most: int) -> memoryview:
-        while most and not self._piece:
-            if (piece := self._decompressor.take()) is None:
-                self._decompressor.feed(self._reader.read(PIECE))
-            elif piece:
-                self._piece = memoryview(piece)
-            else:
-                break
-        taken, self._piece = self._piece[:most], self._piece[most:]
-        self._position += len(taken)
-        return taken
+    def _piece_from(self, position: int) -> memoryview:
+        """Empty at the end."""
+        if self._is_mid_step or position < self._piece_start:
+            self._rewind()
+        while position >= self._piece_start + len(self._piece) and self._advance():
+            pass
+        return memoryview(self._piece)[position - self._piece_start :]
+
+    def _advance(self) -> bool:
+        """False at the end."""
+        self._is_mid_step = True
+        while (piece := self._decompressor.take()) is None:
+            self._is_mid_step = False  # the store's errors leave the decompressor whole
+            self._reader.seek(self._fed)
+            data = self._reader.read(PIECE)
+            self._is_mid_step = True
+            self._decompressor.feed(data)
+            self._fed += len(data)
+        if piece:
+            self._piece, self._piece_start = piece, self._piece_start + len(self._piece)
+            self._least_size = max(self._least_size, self._piece_start + len(piece))
+        self._is_mid_step = False
+        return bool(piece)
 
 
 class DecompressingReader(io.BufferedReader):
@@ -108,6 +131,22 @@ class DecompressingReader(io.BufferedReader):
     @property
     def mode(self) -> str:
         return "rb"
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return self._all_or_nothing(super().read, size)
+
+    def readinto(self, buffer: Any, /) -> int:
+        return self._all_or_nothing(super().readinto, buffer)
+
+    def _all_or_nothing(self, read: Callable[[Any], T], argument: object) -> T:
+        """The base class drops what it has gathered when it fails, and a second try would then skip that."""
+        position = self.tell()
+        try:
+            return read(argument)
+        except BaseException:
+            if not self.closed:
+                self.seek(position)
+            raise
 
     def close(self) -> None:
         try:

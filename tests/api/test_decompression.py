@@ -3,12 +3,16 @@
 import asyncio
 import bz2
 import gzip
+import itertools
 import lzma
+import random
 
 import pytest
 
 import warmfs
 from tests.servers.fake_store import pattern
+from warmfs._files.decompressor import Decompressor
+from warmfs._files.reader import BinaryReader
 from warmfs.aio import AsyncClient
 
 FORMATS = {"gzip": gzip, "bz2": bz2, "xz": lzma}
@@ -51,3 +55,34 @@ def test_seeks_are_as_in_the_standard_librarys_file(make_client, tmp_path):
     with make_client().open(path, compression="gzip") as ours, gzip.open(path) as theirs:
         for move in (600_000, 0), (-500_000, 1), (-5, 2), (3, 0), (10**7, 0), (0, 2), (-(10**7), 2):
             assert (ours.seek(*move), ours.read(70_000)) == (theirs.seek(*move), theirs.read(70_000))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_damage_gives_the_same_error_each_time(make_client, tmp_path, name):
+    stored = bytearray(FORMATS[name].compress(pattern(1000)))
+    stored[-6] ^= 0xFF
+    (tmp_path / "f").write_bytes(stored)
+    with make_client().open(tmp_path / "f", compression=name) as file:
+        for _ in range(3):
+            with pytest.raises(warmfs.DataLossError):
+                file.read()
+
+
+@pytest.mark.parametrize("size", [-1, 10**6])
+@pytest.mark.parametrize("step", [(Decompressor, "take"), (Decompressor, "feed"), (BinaryReader, "read")])
+def test_a_read_that_is_interrupted_after_any_step_can_be_made_again(make_client, tmp_path, monkeypatch, step, size):
+    data, calls, real = random.Random(0).randbytes(10**6), itertools.count(), getattr(*step)
+    (tmp_path / "f").write_bytes(gzip.compress(data, 1))
+
+    def interrupted(*arguments):
+        result = real(*arguments)
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return result
+
+    with make_client().open(tmp_path / "f", compression="gzip") as file:
+        start = file.read(100)
+        monkeypatch.setattr(*step, interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            file.read(size)
+        assert (file.tell(), start + file.read(size) == data) == (100, True)
