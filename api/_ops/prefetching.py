@@ -27,7 +27,10 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
     def load(file: ResolvedUri) -> None:
         """A file that is never cached is only opened, so that its errors show."""
         if (file := file._replace(purpose="prefetch")).remote.handle.kind.cacheable:
-            version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
+            runtime.engine.shared_tier.fill(
+                runtime.engine.block_size,
+                lambda: version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token)),
+            )
         else:
             version_pin.read_once(runtime, file, 0, 1, FileReader.size)
 

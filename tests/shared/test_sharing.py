@@ -16,7 +16,7 @@ from tests.servers.faulty import Fault
 from tests.servers.process import until
 from tests.shared.support import BLOCK, DATA, KIB, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.aio import AsyncClient
-from warmfs.cache import writer
+from warmfs.cache import file_reader, writer
 from warmfs.cache.fetch import read_proofs, shared_fetch
 from warmfs.cache.shared import layout, leases
 from warmfs.core.source import FileKey
@@ -171,6 +171,21 @@ def test_prefetch_skips_nothing_for_want_of_memory(machine, valkey, store, gate,
         gate.open()
         done.result()
     assert len(valkey.block_keys()) == 21
+
+
+def test_prefetch_holds_only_so_many_blocks_for_a_slow_server(machine, valkey, store, gate, monkeypatch):
+    client = machine(valkey, block_size="16MiB")
+    tier, uris = client._runtime.engine.shared_tier, [store.put(f"f{number}", DATA) for number in range(6)]
+    queue = tier._outbox.writer
+    monkeypatch.setattr(file_reader, "_MOST_UNWRITTEN", 0)
+    monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(client.prefetch, uris)
+        until(lambda: len(tier._fillers._claims) == 6 and queue.backlog >= 4 * len(DATA))
+        files_read = {path for path, _, _ in store.reads}
+        gate.open()
+        done.result()
+    assert (len(files_read), len(valkey.block_keys())) == (2, 6)
 
 
 def test_a_failed_download_gives_up_its_leases(machine, valkey, store, monkeypatch):
