@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import os
+import sys
 import threading
 import time
 import traceback
@@ -93,7 +94,12 @@ def _is_open_wrapper(holder: object) -> bool:
     if "pyarrow.parquet.core" in modules:
         return bool(getattr(holder, "is_open", False))
     is_their_file = isinstance(holder, io.IOBase) and not type(holder).__module__.startswith("warmfs.")
-    return bool(is_their_file or modules & {"tarfile", "zipfile"}) and not getattr(holder, "closed", False)
+    if "tarfile" in modules and hasattr(sys, "last_value"):  # an exception marks it closed, but leaves it unfinished
+        return True
+    try:
+        return bool(is_their_file or modules & {"tarfile", "zipfile"}) and not getattr(holder, "closed", False)
+    except ValueError:  # a part of it is detached or was never set up
+        return True
 
 
 leftovers = _Leftovers()

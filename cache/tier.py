@@ -191,10 +191,6 @@ class Tier:
         """Bytes that are waiting to be written."""
         return 0
 
-    def fill(self, block_size: int, load: Callable[[], None]) -> None:
-        """Runs the prefetch of one file, perhaps after waiting for others."""
-        load()
-
     def flush(self, timeout: float) -> bool:
         """Waits for the writes queued so far. False if that takes more than `timeout` seconds."""
         return True

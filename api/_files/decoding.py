@@ -138,6 +138,9 @@ class DecompressingReader(io.BufferedReader):
     def readinto(self, buffer: Any, /) -> int:
         return self._all_or_nothing(super().readinto, buffer)
 
+    def readinto1(self, buffer: Any, /) -> int:
+        return self._all_or_nothing(super().readinto1, buffer)
+
     def _all_or_nothing(self, read: Callable[[Any], T], argument: object) -> T:
         """The base class drops what it has gathered when it fails, and a second try would then skip that."""
         position = self.tell()

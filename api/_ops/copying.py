@@ -14,6 +14,7 @@ from warmfs._runtime import ResolvedUri, Runtime
 from warmfs.core.abilities import Ability
 from warmfs.core.errors import (
     Error,
+    FailedPreconditionError,
     FileChangedError,
     IsDirectoryError,
     PermissionDeniedError,
@@ -64,36 +65,44 @@ def rename(
         runtime.forget(source)
     # If both URIs name one file, only its change by the copy shows that. An ETag follows the bytes alone, so its
     # time must move on.
-    if (may_be_one_file := _may_describe(before, target, if_hidden=True)) and _may_be_dated_now(before):
+    may_be_one_file = _looks_the_same(source, before, target, if_hidden=True)
+    if may_be_one_file and _counts_seconds(before) and abs(time.time() - (before.mtime or 0)) < _MOST_CLOCK_SKEW:
         time.sleep(1)
     copy(runtime, source, target, progress)
-    if same_file(before, now := source.remote.stat()) and before.mtime == now.mtime:
+    uri, now = source.remote.uri, source.remote.stat()
+    may_be_one_file = may_be_one_file and _looks_the_same(source, now, target, if_hidden=False)
+    if not (same_file(before, now) and before.mtime == now.mtime):
+        if not may_be_one_file:
+            raise FileChangedError(f"{uri}: it changed while it was being moved, so it is kept", filename=uri)
+    elif may_be_one_file and _counts_seconds(now):
+        message = f"{uri}: it was copied but is kept, since its size and time do not tell it from {target.remote.uri}"
+        raise FailedPreconditionError(message, filename=uri)
+    else:
         remove(runtime, source)
-    elif not (may_be_one_file and _may_describe(now, target, if_hidden=False)):
-        uri = source.remote.uri
-        raise FileChangedError(f"{uri}: it changed while it was being moved, so it is kept", filename=uri)
 
 
 def same_store(one: ResolvedUri, other: ResolvedUri) -> bool:
     return one.remote.handle.kind is other.remote.handle.kind and one.remote.key.store == other.remote.key.store
 
 
-def _may_describe(info: FileInfo, file: ResolvedUri, *, if_hidden: bool) -> bool:
-    """Whether the file has this size and time. `if_hidden` is the answer if it may be written but not looked at."""
+def _looks_the_same(source: ResolvedUri, info: FileInfo, target: ResolvedUri, *, if_hidden: bool) -> bool:
+    """Whether the source's `info` could be the target's. `if_hidden` is the answer if that may only be written."""
     try:
-        seen = file.remote.stat()
+        seen = target.remote.stat()
     except MISSING:
         return False
     except UnavailableError:
         raise
     except Error:
         return if_hidden
+    if source.remote.handle.kind is target.remote.handle.kind and len({info.version, seen.version} - {None}) == 2:
+        return False
     return info.size == seen.size and info.mtime is not None and int(info.mtime) == int(seen.mtime or 0)
 
 
-def _may_be_dated_now(info: FileInfo) -> bool:
-    """Whether a write at this moment could leave its time as it is, on a store that counts whole seconds."""
-    return info.mtime is not None and info.mtime % 1 == 0 and abs(time.time() - info.mtime) < _MOST_CLOCK_SKEW
+def _counts_seconds(info: FileInfo) -> bool:
+    """Whether its time is so coarse that a write could leave it as it is."""
+    return info.mtime is not None and info.mtime % 1 == 0
 
 
 def _file_info(file: ResolvedUri) -> FileInfo:

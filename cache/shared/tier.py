@@ -4,8 +4,6 @@ Its calls wait for the network, so only fetches make those that look something u
 that it holds is keyed by version, and is other machines' too.
 """
 
-from collections.abc import Callable
-
 from warmfs.cache.shared import layout
 from warmfs.cache.shared.address import parse_address
 from warmfs.cache.shared.file import SharedFile
@@ -13,13 +11,9 @@ from warmfs.cache.shared.leases import taking
 from warmfs.cache.shared.outbox import Outbox
 from warmfs.cache.shared.server import Server
 from warmfs.cache.tier import Tier, Unlock
-from warmfs.cache.writer import MOST_PINNED
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey
-from warmfs.core.sync.slots import Slots
-
-_MOST_FILLERS = 32
 
 
 class SharedTier(Tier):
@@ -28,7 +22,6 @@ class SharedTier(Tier):
     def __init__(self, url: str, max_age: float, recorder: Recorder) -> None:
         self._server, self._recorder = Server(parse_address(url), recorder), recorder
         self._outbox = Outbox(self._server, max_age)
-        self._fillers = Slots(1)
 
     def is_available(self) -> bool:
         return self._server.is_available()
@@ -48,11 +41,6 @@ class SharedTier(Tier):
     @property
     def backlog(self) -> int:
         return self._outbox.writer.backlog
-
-    def fill(self, block_size: int, load: Callable[[], None]) -> None:
-        """Each prefetch keeps 1 MiB, or one block, in memory until the server has it, so only so many may run."""
-        self._fillers.resize(max(min(MOST_PINNED // block_size, _MOST_FILLERS), 1))
-        self._fillers.hold(None, None, load)
 
     def flush(self, timeout: float) -> bool:
         return self._outbox.writer.flush(timeout)

@@ -137,6 +137,17 @@ for name in kinds:
     assert sorted(fake_s3.objects) == ["c.parquet", "c.tar", "c.tgz", "c.zip"]
 
 
+def test_exit_commits_no_tar_file_that_an_exception_cut_short(fake_s3):
+    program = """
+import fsspec, sys, tarfile
+with tarfile.open(fileobj=fsspec.filesystem("warm", endpoint_url=sys.argv[1]).open("s3/b/f", "wb"), mode="w") as tar:
+    tar.addfile(tarfile.TarInfo("first"))
+    raise KeyError
+"""
+    done = subprocess.run([sys.executable, "-c", program, fake_s3.url], capture_output=True)
+    assert (fake_s3.objects, b"never closed" in done.stderr) == ({}, True)
+
+
 def test_a_writer_that_is_dropped_inside_its_with_block_is_not_committed(s3, fake_s3):
     with pytest.warns(RuntimeWarning, match="never closed"):
         s3.open("b/f", "wb").__enter__().write(b"half")

@@ -11,7 +11,7 @@ import pytest
 
 import warmfs
 from tests.servers.fake_store import pattern
-from warmfs._files.decompressor import Decompressor
+from warmfs._files.decompressor import PIECE, Decompressor
 from warmfs._files.reader import BinaryReader
 from warmfs.aio import AsyncClient
 
@@ -66,6 +66,18 @@ def test_damage_gives_the_same_error_each_time(make_client, tmp_path, name):
         for _ in range(3):
             with pytest.raises(warmfs.DataLossError):
                 file.read()
+
+
+@pytest.mark.parametrize("method", ["readinto", "readinto1"])
+def test_a_failed_readinto_keeps_the_position(make_client, tmp_path, monkeypatch, method):
+    (tmp_path / "f").write_bytes(gzip.compress(pattern(10**6)))
+    with make_client().open(tmp_path / "f", compression="gzip") as file:
+        file.seek(position := PIECE - 1000)
+        file.peek()
+        monkeypatch.setattr(Decompressor, "take", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            getattr(file, method)(bytearray(10**6))
+        assert file.tell() == position
 
 
 @pytest.mark.parametrize("size", [-1, 10**6])

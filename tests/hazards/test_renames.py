@@ -90,6 +90,14 @@ def test_a_new_file_renamed_onto_itself_through_another_plugin_stays(by_seconds)
     assert client.read("one://f") == b"data"
 
 
+def test_a_file_renamed_onto_itself_stays_if_its_time_does_not_move_on(by_seconds, monkeypatch):
+    client, _ = by_seconds
+    monkeypatch.setattr(copying.time, "sleep", lambda _: None)  # as on a store that counts minutes
+    with pytest.raises(warmfs.FailedPreconditionError, match="is kept"):
+        client.rename("one://f", "alias://f")
+    assert client.read("one://f") == b"data"
+
+
 def test_a_new_file_renamed_onto_itself_by_one_who_may_not_look_stays(by_seconds):
     client, _ = by_seconds
     with pytest.raises(warmfs.FileChangedError, match="kept"):

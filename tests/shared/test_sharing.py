@@ -175,17 +175,17 @@ def test_prefetch_skips_nothing_for_want_of_memory(machine, valkey, store, gate,
 
 def test_prefetch_holds_only_so_many_blocks_for_a_slow_server(machine, valkey, store, gate, monkeypatch):
     client = machine(valkey, block_size="16MiB")
-    tier, uris = client._runtime.engine.shared_tier, [store.put(f"f{number}", DATA) for number in range(6)]
-    queue = tier._outbox.writer
+    uris = [store.put(f"f{number}", DATA) for number in range(12)]
+    queue = client._runtime.engine.shared_tier._outbox.writer
     monkeypatch.setattr(file_reader, "_MOST_UNWRITTEN", 0)
     monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(client.prefetch, uris)
-        until(lambda: len(tier._fillers._claims) == 6 and queue.backlog >= 4 * len(DATA))
+        until(lambda: queue.backlog >= 8 * len(DATA))
         files_read = {path for path, _, _ in store.reads}
         gate.open()
         done.result()
-    assert (len(files_read), len(valkey.block_keys())) == (2, 6)
+    assert (len(files_read), len(valkey.block_keys())) == (4, 12)
 
 
 def test_a_failed_download_gives_up_its_leases(machine, valkey, store, monkeypatch):
