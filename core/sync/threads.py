@@ -1,6 +1,7 @@
 """The process's one pool of threads."""
 
 import _thread
+import atexit
 import random
 import sys
 import time
@@ -20,6 +21,7 @@ _IDLE_SECONDS = 10.0
 _SCARCE_ADDRESS_SPACE = 2**30
 _THREADS_WHEN_SCARCE = 4
 _BACKLOG_TIMEOUT = 0.25
+_LONGEST_START = 0.5
 
 
 class _Worker:
@@ -49,6 +51,7 @@ class ThreadPool:
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()  # with a job from `submit`
         self._backlog: deque[Job] = deque()  # for which no thread could be started
+        self._starting: set[_Worker] = set()  # whose threads have not begun to run
         self._by_thread: dict[int, _Worker] = {}
         self._timers = Timers(lambda job: self._mutex.post(self._start_or_queue, job, True))
         self._backlog_moved_at = 0.0
@@ -78,6 +81,12 @@ class ThreadPool:
         for worker in self._idle.copy():
             self._mutex.post(self._dismiss, worker)
 
+    def wait_for_new_threads(self) -> None:
+        """CPython 3.11.2 can crash if a thread first runs while the interpreter shuts down."""
+        deadline = time.monotonic() + _LONGEST_START
+        while self._starting and time.monotonic() < deadline:
+            time.sleep(0.001)
+
     def check_threads(self) -> None:
         """StalledError if jobs wait for a thread. The busy ones may be slow, or be waiting for those jobs."""
         if self._backlog and (not self._busy or self.now() - self._backlog_moved_at > _BACKLOG_TIMEOUT):
@@ -105,10 +114,12 @@ class ThreadPool:
                 worker.wake.set()
                 raise
             return worker
+        self._starting.add(worker := _Worker(job))
         try:
             # Not threading.Thread, whose `start` waits for the new thread, which a collection can stop.
-            _thread.start_new_thread(self._work, (worker := _Worker(job),))
+            _thread.start_new_thread(self._work, (worker,))
         except RuntimeError:
+            self._starting.discard(worker)
             return None
         return worker
 
@@ -129,6 +140,7 @@ class ThreadPool:
 
     def _work(self, worker: _Worker) -> None:
         self._by_thread[_thread.get_ident()] = worker
+        self._starting.discard(worker)
         while not worker.dismissed:
             if worker.job is not None:
                 self._run(worker)
@@ -151,3 +163,4 @@ def _is_address_space_scarce() -> bool:
 
 
 pool = ThreadPool()
+atexit.register(pool.wait_for_new_threads)  # before the hooks that use the pool, so it runs after them

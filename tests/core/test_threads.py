@@ -2,6 +2,8 @@
 
 import _thread
 import queue
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -95,3 +97,23 @@ def test_a_timer_does_not_wait_behind_a_later_one(pool):
     pool.call_later(2 * TIMEOUT, partial(fired.put, "late"))
     pool.call_later(0, partial(fired.put, "soon"))
     assert fired.get(timeout=TIMEOUT) == "soon"
+
+
+def test_the_exit_waits_for_a_thread_that_has_not_begun():
+    program = """
+import _thread, time
+from warmfs.core.sync.threads import pool
+start, sleep, held = _thread.start_new_thread, time.sleep, []
+_thread.start_new_thread = lambda *call: held.append(call)
+
+def release(seconds):
+    while held:
+        print("waited", flush=True)
+        start(*held.pop())
+    sleep(seconds)
+
+time.sleep = release
+pool.submit(lambda: None)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "waited\n")
