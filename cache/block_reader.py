@@ -19,11 +19,13 @@ from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER_FILE, Consume
 from warmfs.core.arithmetic import ceil_div
 from warmfs.core.file_info import LARGEST_FILE
+from warmfs.core.process import pages
 from warmfs.core.source import Source
 from warmfs.core.sync.once import FirstWins
 
 _LARGEST_JOIN = 4 * 2**20  # larger reads are copied a batch at a time, so that they lease few blocks
 _BATCH = 2**20
+_POPULATED_AT_ONCE = 4 * 2**20  # about 2 ms, which an event loop can spare
 _MOST_IN_BATCH = 64
 _SCAN_BLOCKS = 4  # a read of more blocks than this is a scan in itself
 
@@ -113,11 +115,12 @@ class BlockReader:
             return output.getvalue()
         if end - offset <= _LARGEST_JOIN:
             return (yield from self._joined(offset, end, end, run_start, token))
-        output = io.BytesIO(bytes(0 if known is None else end - offset))  # hands its bytes over without a copy
-        yield from self._scan(
-            offset, end, run_start, lambda blocks: output.writelines(each.view(offset, end) for each in blocks), token
-        )
-        self.engine.memory.read += output.truncate()
+        if known is None:
+            return (yield from self._appended(offset, end, run_start, token))
+        output = io.BytesIO(bytes(end - offset))  # hands its bytes over without a copy
+        with output.getbuffer() as view:
+            count = yield from self._copy(view, offset, run_start, token)
+        output.truncate(count)
         return output.getvalue()
 
     def read_in_block(self, offset: int, size: int, run_start: int) -> ReadSteps[bytes]:
@@ -240,17 +243,29 @@ class BlockReader:
         self.engine.memory.read += len(joined[0])
         return joined[0]
 
-    def _copy(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
-        end, filled = offset + len(output), 0
+    def _appended(self, offset: int, end: int, run_start: int, token: Demand | None) -> ReadSteps[bytes]:
+        output = io.BytesIO()
+        yield from self._scan(
+            offset, end, run_start, lambda blocks: output.writelines(each.view(offset, end) for each in blocks), token
+        )
+        self.engine.memory.read += output.tell()
+        return output.getvalue()
+
+    def _copy(self, output: memoryview, offset: int, run_start: int, token: Demand | None = None) -> ReadSteps[int]:
+        end, filled, populated = offset + len(output), 0, 0
+        length = min(end, self.file.size or 0) - offset
 
         def copy(blocks: list[Block]) -> None:
-            nonlocal filled
+            nonlocal filled, populated
+            if length > _LARGEST_JOIN and filled >= populated:
+                with output[filled : (populated := min(filled + _POPULATED_AT_ONCE, length))] as ahead:
+                    pages.populate(ahead)
             for block in blocks:
                 view = block.view(offset, end)
                 output[filled : filled + len(view)] = view
                 filled += len(view)
 
-        yield from self._scan(offset, end, run_start, copy)
+        yield from self._scan(offset, end, run_start, copy, token)
         self.engine.memory.read += filled
         return filled
 

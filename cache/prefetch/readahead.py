@@ -24,6 +24,7 @@ _ALL = (0, LARGEST_FILE)
 _LONG_SCAN = 4 * 2**20
 _LONGEST_FOOTER_ON_A_LOOP = 2**14  # about 2 ms of parsing
 _MOST_DEFERRED = 256
+_RUNS_PER_CONNECTION = 2
 _INDEX_READ = 2**12  # a read of no more than this is of a node or a header
 _HINTS_LOST_AFTER = 3  # misses in a row
 _MOST_COUNTED_LATE = 16
@@ -220,7 +221,9 @@ class Readahead:
         here, last = ceil_div(end, size), file.block_count
         first = max(here, stream.guessed_to if stream in self._tokens else 0)
         others = sum(each.guessed_to > 0 and each in self._tokens for each in self._streams if each is not stream)
-        blocks = min(window // size, self.window_limit() // (others + 1))
+        # Requests that begin together end together. With no more queued behind them, the link would then be idle.
+        runs = _RUNS_PER_CONNECTION * width
+        blocks = min(window // size, min(self.share(), runs * longest_run(size)) // (others + 1))
         if first >= last or here + blocks < min(first + min(self._run_length, blocks // 2), last):
             return  # as on most reads: the window has no room for another run yet
         if (speed := services.link(file.key).speed(width, services.now())).saturated:

@@ -38,7 +38,8 @@ class Streams:
         self._streams: list[Stream] = []  # the last used first
         self._interleaved = False  # the reader has come back to a stream that it left
         self._lengths: deque[int] = deque(maxlen=8)  # of the streams that it left last
-        self._longest = 0  # of those
+        self._amounts: deque[int] = deque(maxlen=8)  # that were read of those; chance makes one stream of two seeks
+        self._longest = 0  # of those amounts
 
     def __iter__(self) -> Iterator[Stream]:
         return iter(self._streams)
@@ -70,7 +71,7 @@ class Streams:
         longest = self._longest
         for stream in self._streams[:1]:
             if not self._continues(stream, run_start, end):
-                longest = max(longest, stream.end - stream.start if stream.start else 0)
+                longest = max(longest, stream.evidence if stream.start else 0)
             elif stream.steps > 1:
                 return None
         # Fetching too little costs a round trip, so go by the longest. Long reads would gain too little from it.
@@ -92,7 +93,8 @@ class Streams:
     def _switch(self, resumed: Stream | None) -> list[Stream]:
         if self._streams and self._streams[0].start:  # how far it read from the start says nothing about its seeks
             self._lengths.append(self._streams[0].end - self._streams[0].start)
-            self._longest = max(self._lengths)
+            self._amounts.append(self._streams[0].evidence)
+            self._longest = max(self._amounts)
         for stream in self._streams:
             stream.idle_turns += 1
         if resumed:
