@@ -10,11 +10,12 @@ from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import requests
 from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, CachedFile, PendingBlock, copy_if_cached
 from warmfs.cache.memory.loan import BlockLoan
+from warmfs.cache.pacing import Pacer
 from warmfs.cache.prefetch.files.footprints import Visit
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
 from warmfs.cache.read_plan import Demand, ReadPlan
-from warmfs.cache.spans import Span, batches, blocks_of, merged_spans, run_length, widened
+from warmfs.cache.spans import BATCH, Span, batches, blocks_of, merged_spans, run_length, widened
 from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER_FILE, Consume
 from warmfs.core.arithmetic import ceil_div
@@ -24,7 +25,6 @@ from warmfs.core.source import Source
 from warmfs.core.sync.once import FirstWins
 
 _LARGEST_JOIN = 4 * 2**20  # larger reads are copied a batch at a time, so that they lease few blocks
-_BATCH = 2**20
 _POPULATED_AT_ONCE = 4 * 2**20  # about 2 ms, which an event loop can spare
 _MOST_IN_BATCH = 64
 _SCAN_BLOCKS = 4  # a read of more blocks than this is a scan in itself
@@ -191,20 +191,22 @@ class BlockReader:
         engine.mutex.post(self._request, (offset, end), length, token)
         return end
 
-    def load(self, after_batch: Callable[[], object]) -> ReadSteps[None]:
+    def load(self, pacer: Pacer) -> ReadSteps[None]:
         """Brings the whole file into every tier, as blocks that are meant to stay."""
         file, self._evictor.keep = self.file, True
         file.tier.keep()
         in_memory = {index for index, block in file.blocks.copy().items() if block.state in (READ, SPENT)}
 
         def save(blocks: list[Block]) -> None:
+            written = None
             for block in blocks:
                 if block.index in in_memory and not file.tier.has(block.index):
                     file.tier.save(BlockLoan(self.engine.table, [block]))
-                file.shared_tier.offer(BlockLoan(self.engine.table, [block]))
-            after_batch()
+                written = file.shared_tier.offer(BlockLoan(self.engine.table, [block])) or written
+            if written:
+                pacer.offered(written)
 
-        return self._scan(0, LARGEST_FILE, 0, save)
+        return self._scan(0, LARGEST_FILE, 0, save, before_batch=pacer.before_batch)
 
     def pass_on(self, offset: int, consume: Consume) -> ReadSteps[None]:
         """The rest of the file, a block at a time, with no copy."""
@@ -277,12 +279,13 @@ class BlockReader:
         use: Callable[[list[Block]], object],
         shared_token: Demand | None = None,
         batch: int = 0,
+        before_batch: Callable[[], None] | None = None,
     ) -> ReadSteps[None]:
         """Calls `use` with the blocks of a range, in order and `batch` at a time. They are leased during the call."""
         file, mutex = self.file, self.engine.mutex
         end = end if file.size is None else min(end, file.size)
         read = ReadPlan(self.engine, file, self.source, self._readahead, (offset, end), shared_token or Demand())
-        batch = batch or max(1, min(_BATCH // file.block_size, _MOST_IN_BATCH))
+        batch = batch or max(1, min(BATCH // file.block_size, _MOST_IN_BATCH))
         if file.block_count > 2 and read.blocks and self._misses_at_an_end(read):
             read.wanted = self._readahead().worth_fetching(run_start, offset, end)
         elif (
@@ -292,6 +295,8 @@ class BlockReader:
             read.wanted = widened(offset, end, self.engine.table.smallest_fragment)
         try:
             while read.index < min(read.blocks.stop, file.block_count):
+                if before_batch:
+                    before_batch()
                 blocks = yield from self._gather(read, min(read.blocks.stop, read.index + batch), run_start)
                 use(blocks)
                 mutex.post(self._end_batch, read, blocks, self._mark_read(blocks))

@@ -1,14 +1,15 @@
 """Reads that block the calling thread, with the one way out: a thread that is held up reads for itself."""
 
+import contextlib
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from warmfs.cache import opening
 from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.engine import Engine
-from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.scheduler import CallerScheduler
 from warmfs.cache.memory.blocks import CachedFile
+from warmfs.cache.pacing import Pacer
 from warmfs.cache.read_options import ReadOptions
 from warmfs.cache.task import CancelToken, ReadSteps
 from warmfs.cache.tier import Consume, LoadOnly
@@ -20,8 +21,6 @@ from warmfs.core.source import Source
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-_MOST_UNWRITTEN = 16 * 2**20  # bytes by which `load` may outrun a lower tier
 
 
 def stat(engine: Engine, source: Source, options: ReadOptions) -> FileInfo:
@@ -79,7 +78,8 @@ class FileReader:
 
     def load(self, token: CancelToken) -> None:
         """It stops early, with FailedPreconditionError, once `token` is cancelled."""
-        self.run(BlockReader.load, lambda: self._between_batches(token))
+        with contextlib.closing(Pacer(self.shared.engine, self.file.key.host, token)) as pacer:
+            self.run(BlockReader.load, pacer)
 
     def pass_all(self, consume: Consume, token: CancelToken) -> None:
         """As `load`, for the caller rather than the tiers."""
@@ -127,17 +127,6 @@ class FileReader:
         alone, self._alone = self._alone, None
         if alone:
             alone.close()
-
-    def _between_batches(self, token: CancelToken) -> None:
-        if token.cancelled:
-            raise FailedPreconditionError("the prefetch was interrupted")
-        engine = self.shared.engine
-        if engine.tier.backlog > _MOST_UNWRITTEN:
-            engine.tier.flush(TIER_TIMEOUT)
-        while (
-            engine.shared_tier.backlog > _MOST_UNWRITTEN and engine.shared_tier.is_available() and not token.cancelled
-        ):
-            engine.shared_tier.flush(TIER_TIMEOUT)
 
 
 def _stat_alone(source: Source) -> FileInfo:

@@ -14,6 +14,7 @@ _LONGEST_GAP = 2**18  # bytes that may be fetched unasked to save a request
 _SHORTEST_RUN = 2**20  # below this, a request costs more than splitting gains
 LONGEST_RUN = 8 * 2**20
 _MOST_BLOCKS_IN_RUN = 64  # so that tiny blocks cannot swell the bookkeeping
+BATCH = 2**20  # a long read leases this many bytes at a time, or one block
 SMALLEST_FRAGMENT = 2**14  # fewer bytes arrive no sooner
 RANGES_AT_ONCE = 1024  # can be worked through in about a millisecond
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from warmfs.cache.task import CancelToken
 from warmfs.core.file_info import FileInfo
 from warmfs.core.source import FileKey
+from warmfs.core.sync.completion import Completion
 
 Unlock = Callable[[], None]
 Consume = Callable[[memoryview], object]  # it must not keep the view
@@ -106,8 +107,9 @@ class TierFile:
     def save(self, loan: Loan) -> None:
         """Stores what is lent in the background, or skips it, and then ends any claims on its blocks."""
 
-    def offer(self, loan: Loan) -> None:
-        """Stores the blocks that it lacks, in the background. None is skipped, so keep the backlog short."""
+    def offer(self, loan: Loan) -> Completion[None] | None:
+        """Stores the blocks that it lacks, in the background and in order. They stay in memory until it is done."""
+        return None
 
     def keep(self) -> None:
         """Says that what is saved from now on is meant to stay, whatever was evicted before. This does no I/O."""

@@ -23,7 +23,7 @@ _MOST_IN_BATCH = 256
 class Write(Completion[None]):
     """One queued change to the file `key`. It is done once it is made, skipped or cancelled.
 
-    A vital one is never skipped for want of room, so whoever submits those must wait while the backlog is long.
+    A vital one is never skipped for want of room, so whoever submits those must limit how many are unfinished.
     """
 
     __slots__ = ("action", "cancelled", "is_vital", "key", "label", "loan", "pinned", "temporary")

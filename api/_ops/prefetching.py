@@ -18,8 +18,6 @@ from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, Pe
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.uri import UriLike
 
-_MOST_HELD = 64 * 2**20
-
 
 def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
     """Each name is tried as a file first, so that a list of files costs no request besides their own."""
@@ -62,8 +60,6 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
         return not token.cancelled
 
     width = runtime.engine.scheduler.width
-    if runtime.engine.shared_tier.is_available():  # each file holds a block in memory until the server has it
-        width = min(width, max(_MOST_HELD // runtime.engine.block_size, 1))
     try:
         map_in_parallel(load_if_file, itertools.takewhile(is_wanted, each_uri(uris)), width, repeatable=True)
         map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed()), width, repeatable=True)

@@ -13,6 +13,7 @@ from warmfs.cache.tier import Loan, Piece, TierFile, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
 from warmfs.core.source import FileKey
+from warmfs.core.sync.completion import Completion
 
 _HIT, _MISS = ("lookups_total", "shared", "hit"), ("lookups_total", "shared", "miss")
 
@@ -80,9 +81,10 @@ class SharedFile(TierFile):
         else:
             self._outbox.remove(leases)
 
-    def offer(self, loan: Loan) -> None:
-        if self._server.takes_writes():
-            self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan, is_vital=True)
+    def offer(self, loan: Loan) -> Completion[None] | None:
+        if not self._server.takes_writes():
+            return None
+        return self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan, is_vital=True)
 
     def remember(self, then: Unlock | None = None) -> None:
         write = self._outbox.submit(lambda batch: batch.values.setdefault(self._record, b""))

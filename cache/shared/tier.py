@@ -38,10 +38,6 @@ class SharedTier(Tier):
             return lambda: None
         return (lambda: self._outbox.remove([lease])) if replies[0] else None
 
-    @property
-    def backlog(self) -> int:
-        return self._outbox.writer.backlog
-
     def flush(self, timeout: float) -> bool:
         return self._outbox.writer.flush(timeout)
 

@@ -93,3 +93,9 @@ def test_members_of_a_usual_length_are_not_overshot(streams):
         scan(streams, number * FAR, 6)
     assert not any(each.window for each in scan(streams, 9 * FAR, 6))
     assert streams.usual_length() == 6 * BLOCK
+
+
+def test_two_members_that_chance_puts_close_together_count_without_the_gap(streams):
+    for offset in FAR, FAR + BLOCK + BLOCK // 2, 2 * FAR:
+        jump(streams, offset, 1000)
+    assert streams.expected_end(3 * FAR, 3 * FAR + 30) == 3 * FAR + 2500

@@ -16,7 +16,6 @@ from tests.servers.faulty import Fault
 from tests.servers.process import until
 from tests.shared.support import BLOCK, DATA, KIB, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.aio import AsyncClient
-from warmfs.cache import file_reader, writer
 from warmfs.cache.fetch import read_proofs, shared_fetch
 from warmfs.cache.shared import layout, leases
 from warmfs.core.source import FileKey
@@ -158,34 +157,6 @@ def test_fetches_that_wait_for_a_turn_share_one_round_trip(machine, valkey, stor
         gate.open()
         assert list(replies) == [[b"%d" % number] for number in range(20)]
     assert len(lengths) <= 5
-
-
-def test_prefetch_skips_nothing_for_want_of_memory(machine, valkey, store, gate, monkeypatch):
-    client = machine(valkey, max_bytes=2 * BLOCK + 8 * KIB)
-    monkeypatch.setattr(writer, "MOST_PINNED", 0)
-    queue = client._runtime.engine.shared_tier._outbox.writer
-    monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
-    with ThreadPoolExecutor(1) as pool:
-        done = pool.submit(client.prefetch, store.put("f", DATA))
-        until(lambda: queue.backlog >= 2 * len(DATA))
-        gate.open()
-        done.result()
-    assert len(valkey.block_keys()) == 21
-
-
-def test_prefetch_holds_only_so_many_blocks_for_a_slow_server(machine, valkey, store, gate, monkeypatch):
-    client = machine(valkey, block_size="16MiB")
-    uris = [store.put(f"f{number}", DATA) for number in range(12)]
-    queue = client._runtime.engine.shared_tier._outbox.writer
-    monkeypatch.setattr(file_reader, "_MOST_UNWRITTEN", 0)
-    monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
-    with ThreadPoolExecutor(1) as pool:
-        done = pool.submit(client.prefetch, uris)
-        until(lambda: queue.backlog >= 8 * len(DATA))
-        files_read = {path for path, _, _ in store.reads}
-        gate.open()
-        done.result()
-    assert (len(files_read), len(valkey.block_keys())) == (4, 12)
 
 
 def test_a_failed_download_gives_up_its_leases(machine, valkey, store, monkeypatch):

@@ -1,0 +1,117 @@
+"""What `prefetch` holds in memory while the server is slow."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import warmfs
+from tests.servers.fake_store import WAIT
+from tests.servers.process import until
+from tests.shared.support import BLOCK, DATA, KIB, settle
+from warmfs.aio import AsyncClient
+from warmfs.cache import pacing, writer
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def hold_writes(gate, monkeypatch):
+    def hold(client):
+        queue = client._runtime.engine.shared_tier._outbox.writer
+        monkeypatch.setattr(queue, "_perform", lambda batch, perform=queue._perform: gate() or perform(batch))
+        return queue
+
+    return hold
+
+
+@pytest.fixture
+def threads(gate):
+    with ThreadPoolExecutor(12) as pool:
+        yield pool
+        gate.open()
+
+
+def offers(client, limit=None):
+    slots = client._runtime.engine.offers
+    slots.resize(limit or slots.limit)
+    return slots
+
+
+def vital_writes(queue):
+    return sum(write.is_vital for write in queue._unfinished.copy())
+
+
+def test_nothing_is_skipped_for_want_of_memory(machine, valkey, store, gate, hold_writes, threads, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_PINNED", 0)
+    queue = hold_writes(client := machine(valkey, max_bytes=2 * BLOCK + 8 * KIB))
+    done = threads.submit(client.prefetch, store.put("f", DATA))
+    until(lambda: queue.backlog >= 2 * len(DATA))
+    gate.open()
+    done.result(WAIT)
+    assert len(valkey.block_keys()) == 21
+
+
+@pytest.mark.parametrize("calls", [1, 3, 12])
+def test_all_calls_together_hold_32_mib(machine, valkey, store, gate, hold_writes, threads, calls):
+    queue = hold_writes(client := machine(valkey, block_size="16MiB"))
+    uris = [store.put(f"f{number}", DATA) for number in range(12)]
+    running = [threads.submit(client.prefetch, uris[first::calls]) for first in range(calls)]
+    until(lambda: len(offers(client)._claims) == 12 and vital_writes(queue) >= 2)
+    assert vital_writes(queue) == 2
+    gate.open()
+    for each in running:
+        each.result(WAIT)
+    assert len(valkey.block_keys()) == 12
+    until(lambda: not offers(client)._claims)
+
+
+def test_a_silent_host_holds_up_no_other(machine, valkey, store, gate, threads):
+    slots = offers(client := machine(valkey), 2)
+    store.before_piece = lambda path, offset: path.startswith("silent/") and gate()
+    silent = threads.submit(client.prefetch, [store.put(f"silent/{number}", DATA) for number in range(4)])
+    until(lambda: len(slots._claims) == 4)
+    client.prefetch(store.put("other/f", DATA))
+    assert len(valkey.block_keys()) == 21
+    gate.open()
+    silent.result(WAIT)
+
+
+def test_a_cancelled_call_stops_waiting(machine, valkey, store, hold_writes):
+    hold_writes(client := machine(valkey))
+    slots = offers(client, 1)
+
+    async def main():
+        task = asyncio.create_task(AsyncClient(client).prefetch(store.put("f", DATA)))
+        await asyncio.to_thread(until, lambda: len(slots._claims) == 2)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(main())
+    until(lambda: len(slots._claims) == 1)
+
+
+def test_a_failed_download_gives_its_slot_back(machine, valkey, store):
+    def refuse_the_rest(path, offset, size):
+        if offset:
+            raise PermissionError("no right to decrypt")
+
+    store.before_read = refuse_the_rest
+    with pytest.raises(warmfs.PermissionDeniedError):
+        (client := machine(valkey)).prefetch(store.put("f", DATA * 8))
+    settle(client)
+    until(lambda: not offers(client)._claims)
+
+
+def test_a_plugin_may_prefetch_during_a_prefetch(machine, valkey, store, monkeypatch):
+    monkeypatch.setattr(pacing, "_LONGEST_STANDSTILL", 0.1)
+    slots, inner = offers(client := machine(valkey), 1), [store.put("inner", DATA)]
+
+    def prefetch_inner(path, offset):
+        if path == "outer" and inner:
+            until(lambda: slots.held)
+            client.prefetch(inner.pop())
+
+    store.before_piece = prefetch_inner
+    client.prefetch(store.put("outer", DATA))
+    assert len(valkey.block_keys()) == 42
