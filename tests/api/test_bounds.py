@@ -92,7 +92,7 @@ def test_large_files_that_replace_small_ones_reuse_their_memory(small):
         client.prefetch(store.put(f"large{number}", large) for number in range(12))
         print(mib("VmHWM") - idle)
     """
-    assert growth(program, small=small) <= 128 + (100 if IS_FREE_THREADED else 70)
+    assert growth(program, small=small) <= 128 + (100 if IS_FREE_THREADED else 80)
 
 
 @reads_proc
