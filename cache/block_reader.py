@@ -203,10 +203,9 @@ class BlockReader:
                 if block.index in in_memory and not file.tier.has(block.index):
                     file.tier.save(BlockLoan(self.engine.table, [block]))
                 written = file.shared_tier.offer(BlockLoan(self.engine.table, [block])) or written
-            if written:
-                pacer.offered(written)
+            pacer.offered(written)
 
-        return self._scan(0, LARGEST_FILE, 0, save, before_batch=pacer.before_batch)
+        return self._scan(0, LARGEST_FILE, 0, save, before_batch=pacer.wait_for_room)
 
     def pass_on(self, offset: int, consume: Consume) -> ReadSteps[None]:
         """The rest of the file, a block at a time, with no copy."""

@@ -8,18 +8,16 @@ from warmfs.cache.fetch.scheduler import Scheduler
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.table import BlockTable
 from warmfs.cache.memory.tier import MemoryTier, cost_of_one_block
+from warmfs.cache.pacing import BatchSlots
 from warmfs.cache.prefetch.access_history import AccessHistory
 from warmfs.cache.prefetch.files.readahead import FileReadahead
-from warmfs.cache.spans import BATCH
 from warmfs.cache.stat_cache import StatKey
 from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER, NO_TIER_FILE, Tier
 from warmfs.core.source import FileKey, Source
-from warmfs.core.sync.slots import Slots
 
 T = TypeVar("T")
 
-_MOST_OFFERED = 32 * 2**20
 _UNCACHED_BLOCK = 2**16
 _LARGEST_UNCACHED_BLOCK = 2**20
 _UNCACHED_BYTES = 48 * 2**20  # with the cache off: for blocks on their way, and each handle's latest
@@ -37,7 +35,7 @@ class Engine:
         self.lookups = Lookups(self.services)
         self.history = AccessHistory()
         self.next_files = FileReadahead(self.services, self.lookups)
-        self.offers = Slots(1)  # one for each batch that a prefetch holds in memory for the shared tier
+        self.batches = BatchSlots(self.services.now)
         self._block_size = _UNCACHED_BLOCK
         self.configure(0, 0, 0)
 
@@ -75,7 +73,7 @@ class Engine:
     def configure(self, block_size: int, max_bytes: int, stat_max_entries: int) -> None:
         """Open files keep the block size that they have."""
         self.mutex.apply(self._configure, block_size, max_bytes, stat_max_entries)
-        self.offers.resize(max(_MOST_OFFERED // max(block_size, BATCH), 1))
+        self.batches.resize(block_size, max_bytes)
 
     def use_tier(self, tier: Tier) -> None:
         """Open files go on without a lower tier."""

@@ -1,6 +1,5 @@
 """Reads that block the calling thread, with the one way out: a thread that is held up reads for itself."""
 
-import contextlib
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
@@ -76,13 +75,11 @@ class FileReader:
     def size(self) -> int:
         return self.run(BlockReader.size) if self.file.size is None else self.file.size
 
-    def load(self, token: CancelToken) -> None:
-        """It stops early, with FailedPreconditionError, once `token` is cancelled."""
-        with contextlib.closing(Pacer(self.shared.engine, self.file.key.host, token)) as pacer:
-            self.run(BlockReader.load, pacer)
+    def load(self, pacer: Pacer) -> None:
+        self.run(BlockReader.load, pacer)
 
     def pass_all(self, consume: Consume, token: CancelToken) -> None:
-        """As `load`, for the caller rather than the tiers."""
+        """As `load`, for the caller rather than the tiers. FailedPreconditionError once `token` is cancelled."""
         position = 0
 
         def take(piece: memoryview) -> None:

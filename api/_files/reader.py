@@ -106,7 +106,8 @@ class BinaryReader(BinaryFile):
         if block is not None:
             output[:] = block.view(position, position + count)
         if block is None or not self._confirm_hit(block, count):
-            count = self._run(lambda reader: reader.readinto(output, position, self._run_start))
+            with output:  # or an error's traceback would keep the buffer from being resized
+                count = self._run(lambda reader: reader.readinto(output, position, self._run_start))
         self._position = position + count
         return count
 
@@ -116,9 +117,9 @@ class BinaryReader(BinaryFile):
         return data
 
     def readinto1(self, buffer: "WriteableBuffer", /) -> int:
-        output = _writable(buffer)
-        data = self.read1(len(output))
-        output[: len(data)] = data
+        with _writable(buffer) as output:
+            data = self.read1(len(output))
+            output[: len(data)] = data
         return len(data)
 
     def peek(self, size: int = 0, /) -> bytes:

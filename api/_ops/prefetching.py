@@ -12,6 +12,7 @@ from warmfs._ops.read_many import each_uri
 from warmfs._ops.tree import MISSING, Folder, scan
 from warmfs._runtime import ResolvedUri
 from warmfs.cache.file_reader import FileReader
+from warmfs.cache.pacing import Pacer
 from warmfs.cache.task import CancelToken
 from warmfs.core.abilities import Ability
 from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, PermissionDeniedError, UnsupportedError
@@ -21,13 +22,15 @@ from warmfs.core.uri import UriLike
 
 def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
     """Each name is tried as a file first, so that a list of files costs no request besides their own."""
-    runtime = locate.runtime
+    runtime, engine = locate.runtime, locate.runtime.engine
     others: list[tuple[UriLike, Error]] = []  # folders and globs, with what opening them gave
 
     def load(file: ResolvedUri) -> None:
         """A file that is never cached is only opened, so that its errors show."""
         if (file := file._replace(purpose="prefetch")).remote.handle.kind.cacheable:
-            version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(token))
+            with contextlib.closing(Pacer(engine.table, engine.batches, file.remote.key.host, token)) as pacer:
+                pacer.wait_for_room()  # the open brings the first blocks, which could be evicted during a later wait
+                version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(pacer))
         else:
             version_pin.read_once(runtime, file, 0, 1, FileReader.size)
 
@@ -59,13 +62,13 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
     def is_wanted(_: object) -> bool:
         return not token.cancelled
 
-    width = runtime.engine.scheduler.width
+    width = engine.scheduler.width
     try:
         map_in_parallel(load_if_file, itertools.takewhile(is_wanted, each_uri(uris)), width, repeatable=True)
         map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed()), width, repeatable=True)
     finally:
         token.cancelled = True  # after Ctrl-C, some are still under way
-    for tier in runtime.engine.tier, runtime.engine.shared_tier:
+    for tier in engine.tier, engine.shared_tier:
         tier.flush(runtime.config.settings.value(runtime.config.registry, "timeout", None))
 
 

@@ -77,3 +77,15 @@ def test_a_file_of_unknown_size_does_not_end_before_a_block_that_was_read(make_c
         store.put("f", DATA[:BLOCK])
         with pytest.raises(warmfs.FileChangedError):
             file.pread(2 * BLOCK, BLOCK)
+
+
+@pytest.mark.parametrize("method", ["readinto", "readinto1"])
+def test_a_failed_readinto_lets_go_of_the_buffer(store, make_client, method):
+    client, buffer = store.client(make_client, block_size=BLOCK, readahead="off"), bytearray(4 * BLOCK)
+    with client.open(store.put("f", DATA)) as file:
+        file.seek(4 * BLOCK)
+        del store.files["f"]
+        with pytest.raises(OSError, match="fake://f") as failure:
+            getattr(file, method)(buffer)
+        buffer.append(1)
+    assert failure.tb  # which held the buffer's view meanwhile

@@ -101,6 +101,15 @@ def test_a_scan_is_fetched_ahead_once_in_large_requests(store, connect, settle, 
     assert len(store.reads) <= len(DATA) // BLOCK // 3
 
 
+def test_a_long_scan_has_two_requests_ahead_for_each_connection(store, connect, settle):
+    uri = store.put("long", bytes(96 * MIB))
+    with connect(max_connections=4).open(uri) as file:  # of which guesses may use three
+        for _ in range(16):
+            file.read(MIB)
+        settle()
+        assert 40 * MIB < store.bytes_asked - 16 * MIB <= 48 * MIB
+
+
 def test_a_scan_with_readahead_off_is_all_demand(store, connect, settle):
     client = connect(readahead="off")
     with client.open("fake://f") as file:

@@ -39,6 +39,15 @@ def test_a_copy_then_takes_few_faults():
     assert faults_of_filling(pages.populate) <= faults_of_filling(len) // 10
 
 
+def test_a_large_read_maps_all_of_its_result_and_none_of_a_longer_buffer(store, make_client, monkeypatch):
+    sizes, client, uri = [], store.client(make_client), store.put("f", pattern(9 * MIB + 1))
+    monkeypatch.setattr(pages, "populate", lambda view: sizes.append(len(view)))
+    client.read(uri)
+    with client.open(uri) as file:
+        file.readinto(bytearray(20 * MIB))
+    assert sizes == [4 * MIB, 4 * MIB, MIB + 1] * 2
+
+
 def test_a_large_read_needs_no_ctypes(store, make_client, monkeypatch):
     monkeypatch.setitem(sys.modules, "ctypes", None)
     monkeypatch.setattr(pages, "_system_call", pages._system_call.__wrapped__)

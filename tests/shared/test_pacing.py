@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import warmfs
-from tests.servers.fake_store import WAIT
+from tests.servers.fake_store import WAIT, Gate
 from tests.servers.process import until
 from tests.shared.support import BLOCK, DATA, KIB, settle
 from warmfs.aio import AsyncClient
-from warmfs.cache import pacing, writer
+from warmfs.cache import writer
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -33,9 +33,16 @@ def threads(gate):
 
 
 def offers(client, limit=None):
-    slots = client._runtime.engine.offers
+    slots = client._runtime.engine.batches.slots
     slots.resize(limit or slots.limit)
     return slots
+
+
+def clock(client):
+    """Stops the clock by which a download loses its slot, at the time that the list holds."""
+    time = [0.0]
+    client._runtime.engine.batches._now = lambda: time[0]
+    return time
 
 
 def vital_writes(queue):
@@ -53,12 +60,13 @@ def test_nothing_is_skipped_for_want_of_memory(machine, valkey, store, gate, hol
 
 
 @pytest.mark.parametrize("calls", [1, 3, 12])
-def test_all_calls_together_hold_32_mib(machine, valkey, store, gate, hold_writes, threads, calls):
-    queue = hold_writes(client := machine(valkey, block_size="16MiB"))
+def test_all_calls_together_open_and_hold_32_mib(machine, valkey, store, gate, hold_writes, threads, calls):
+    queue = hold_writes(client := machine(valkey, block_size="16MiB", max_bytes="64MiB"))
+    clock(client)
     uris = [store.put(f"f{number}", DATA) for number in range(12)]
     running = [threads.submit(client.prefetch, uris[first::calls]) for first in range(calls)]
     until(lambda: len(offers(client)._claims) == 12 and vital_writes(queue) >= 2)
-    assert vital_writes(queue) == 2
+    assert vital_writes(queue) == len({path for path, _, _ in store.reads}) == 2
     gate.open()
     for each in running:
         each.result(WAIT)
@@ -68,6 +76,7 @@ def test_all_calls_together_hold_32_mib(machine, valkey, store, gate, hold_write
 
 def test_a_silent_host_holds_up_no_other(machine, valkey, store, gate, threads):
     slots = offers(client := machine(valkey), 2)
+    clock(client)
     store.before_piece = lambda path, offset: path.startswith("silent/") and gate()
     silent = threads.submit(client.prefetch, [store.put(f"silent/{number}", DATA) for number in range(4)])
     until(lambda: len(slots._claims) == 4)
@@ -75,6 +84,20 @@ def test_a_silent_host_holds_up_no_other(machine, valkey, store, gate, threads):
     assert len(valkey.block_keys()) == 21
     gate.open()
     silent.result(WAIT)
+
+
+def test_a_silent_download_loses_its_slot_and_counts_again_later(machine, valkey, store, hold_writes, threads):
+    slots, time, silence = offers(client := machine(valkey), 1), clock(client), Gate()
+    queue = hold_writes(client)
+    store.before_piece = lambda path, offset: path == "silent" and silence()
+    threads.submit(client.prefetch, store.put("silent", DATA[:BLOCK]))
+    silence.wait_for()
+    until(lambda: client._runtime.engine.batches._downloading)
+    time[0] = 1.0
+    threads.submit(client.prefetch, store.put("healthy", DATA[:BLOCK]))
+    until(lambda: vital_writes(queue) == 1)
+    silence.open()
+    until(lambda: vital_writes(queue) == slots.held == 2)
 
 
 def test_a_cancelled_call_stops_waiting(machine, valkey, store, hold_writes):
@@ -103,13 +126,12 @@ def test_a_failed_download_gives_its_slot_back(machine, valkey, store):
     until(lambda: not offers(client)._claims)
 
 
-def test_a_plugin_may_prefetch_during_a_prefetch(machine, valkey, store, monkeypatch):
-    monkeypatch.setattr(pacing, "_LONGEST_STANDSTILL", 0.1)
-    slots, inner = offers(client := machine(valkey), 1), [store.put("inner", DATA)]
+def test_a_plugin_may_prefetch_during_a_prefetch(machine, valkey, store):
+    offers(client := machine(valkey), 1)
+    inner = [store.put("inner", DATA)]
 
     def prefetch_inner(path, offset):
         if path == "outer" and inner:
-            until(lambda: slots.held)
             client.prefetch(inner.pop())
 
     store.before_piece = prefetch_inner
