@@ -1,11 +1,12 @@
 """Keeps prefetches from outrunning the lower tiers."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
-from warmfs.cache.memory.table import BlockTable
+from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.spans import BATCH
 from warmfs.cache.task import CancelToken
 from warmfs.core.errors import FailedPreconditionError
@@ -21,12 +22,13 @@ _PATIENCE = 0.5  # seconds
 class BatchSlots:
     """One slot for each batch on its way from a store to the shared tier. Any thread may call it.
 
-    A batch whose store keeps it waiting loses its slot to a waiter, so a silent download holds up no other for long.
-    Once it has arrived it counts again, even past the limit.
+    A batch whose store keeps it waiting loses its slot to a waiter, so a silent host holds up no other for long. Once
+    it has arrived it counts again, even past the limit. So each host's downloads have a limit of their own too.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
         self.slots, self._now = Slots(1), now
+        self._by_host: weakref.WeakValueDictionary[Hashable, Slots] = weakref.WeakValueDictionary()
         self.after_fork()
         forking.watch(self)
 
@@ -36,6 +38,12 @@ class BatchSlots:
     def resize(self, block_size: int, max_bytes: int) -> None:
         held = min(max(max_bytes // 8, _LEAST_HELD), _MOST_HELD)
         self.slots.resize(max(held // max(block_size, BATCH), 1))
+
+    def downloads_from(self, host: Hashable) -> Slots:
+        """Their holders never lose these."""
+        slots = self._by_host.get(host) or self._by_host.setdefault(host, Slots(1))
+        slots.resize(2 * self.slots.limit)
+        return slots
 
     def acquire(self, claim: SlotClaim, waiting: Callable[[], None]) -> None:
         """Calls `waiting` now and then. Release the claim, even if that raises."""
@@ -60,20 +68,28 @@ class BatchSlots:
 
 
 class Pacer:
-    """For one file. One thread at a time may use it, and must close it. A file that waits here holds no block."""
+    """For one file. One thread at a time may use it, and must close it. A file that waits here holds no block.
 
-    def __init__(self, table: BlockTable, batches: BatchSlots, host: Hashable, token: CancelToken) -> None:
-        self._table, self._batches, self._host, self._token = table, batches, host, token
-        self._claim: SlotClaim | None = None
+    A silent download ends within `timeout`, unless its plugin is waiting for this very file. So no wait lasts for ever.
+    """
+
+    def __init__(
+        self, services: FetchServices, batches: BatchSlots, host: Hashable, timeout: float, token: CancelToken
+    ) -> None:
+        self._longest_standstill = 2 * timeout
+        self._table, self._batches, self._host, self._token = services.table, batches, host, token
+        self._is_exempt = services.scheduler.slots.held_by_caller  # a plugin's own call, for which the holders may wait
+        self._releases: list[Callable[[], None]] = []
 
     def wait_for_room(self) -> None:
         """For the next batch. FailedPreconditionError once the token is cancelled."""
         self._stop_if_cancelled()
         if self._table.tier.backlog > _MOST_UNWRITTEN:
             self._table.tier.flush(TIER_TIMEOUT)
-        if self._claim is None and self._table.shared_tier.is_available():
-            self._claim = SlotClaim(self._host)
-            self._batches.acquire(self._claim, self._stop_if_cancelled)
+        if not self._releases and self._table.shared_tier.is_available():
+            downloads = self._batches.downloads_from(self._host)
+            downloads.acquire(self._new_claim(downloads.release), self._longest_standstill, self._stop_if_cancelled)
+            self._batches.acquire(self._new_claim(self._batches.release), self._stop_if_cancelled)
 
     def offered(self, written: Completion[Any] | None) -> None:
         """Takes the last write of the batch, if it has any."""
@@ -82,9 +98,14 @@ class Pacer:
         self.close()
 
     def close(self) -> None:
-        if self._claim:
-            self._batches.release(self._claim)
-            self._claim = None
+        for release in self._releases:
+            release()
+        self._releases = []
+
+    def _new_claim(self, release: Callable[[SlotClaim], None]) -> SlotClaim:
+        claim = SlotClaim(self._host, exempt=self._is_exempt)
+        self._releases.append(functools.partial(release, claim))
+        return claim
 
     def _stop_if_cancelled(self) -> None:
         if self._token.cancelled:

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from warmfs._files import version_pin
 from warmfs._locator import Locator, join
@@ -19,6 +20,8 @@ from warmfs.core.errors import Error, InvalidArgumentError, IsDirectoryError, Pe
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.uri import UriLike
 
+T = TypeVar("T")
+
 
 def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelToken) -> None:
     """Each name is tried as a file first, so that a list of files costs no request besides their own."""
@@ -28,7 +31,8 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
     def load(file: ResolvedUri) -> None:
         """A file that is never cached is only opened, so that its errors show."""
         if (file := file._replace(purpose="prefetch")).remote.handle.kind.cacheable:
-            with contextlib.closing(Pacer(engine.table, engine.batches, file.remote.key.host, token)) as pacer:
+            pacer = Pacer(engine.services, engine.batches, file.remote.key.host, file.options.timeout, token)
+            with contextlib.closing(pacer):
                 pacer.wait_for_room()  # the open brings the first blocks, which could be evicted during a later wait
                 version_pin.read_once(runtime, file, 0, LARGEST_FILE, lambda reader: reader.load(pacer))
         else:
@@ -59,13 +63,17 @@ def prefetch(locate: Locator, uris: UriLike | Iterable[UriLike], token: CancelTo
             own = locate.including(uri)
             yield from map(own, _files_named_by(own, uri, error))
 
-    def is_wanted(_: object) -> bool:
-        return not token.cancelled
+    def for_each(items: Iterable[T], action: Callable[[T], None]) -> None:
+        wanted = itertools.takewhile(lambda _: not token.cancelled, items)
+        if runtime.connections.held_by_caller:  # a plugin's own call, which needs no slot only on its own thread
+            for item in wanted:
+                action(item)
+        else:
+            map_in_parallel(action, wanted, engine.scheduler.width, repeatable=True)
 
-    width = engine.scheduler.width
     try:
-        map_in_parallel(load_if_file, itertools.takewhile(is_wanted, each_uri(uris)), width, repeatable=True)
-        map_in_parallel(load_listed, itertools.takewhile(is_wanted, listed()), width, repeatable=True)
+        for_each(each_uri(uris), load_if_file)
+        for_each(listed(), load_listed)
     finally:
         token.cancelled = True  # after Ctrl-C, some are still under way
     for tier in engine.tier, engine.shared_tier:

@@ -1,6 +1,8 @@
 """What `prefetch` holds in memory while the server is slow."""
 
 import asyncio
+import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,6 +40,10 @@ def offers(client, limit=None):
     return slots
 
 
+def downloads(client, uri="fake://f"):
+    return client._runtime.engine.batches.downloads_from(client._runtime.locate(uri).remote.key.host)
+
+
 def clock(client):
     """Stops the clock by which a download loses its slot, at the time that the list holds."""
     time = [0.0]
@@ -65,7 +71,7 @@ def test_all_calls_together_open_and_hold_32_mib(machine, valkey, store, gate, h
     clock(client)
     uris = [store.put(f"f{number}", DATA) for number in range(12)]
     running = [threads.submit(client.prefetch, uris[first::calls]) for first in range(calls)]
-    until(lambda: len(offers(client)._claims) == 12 and vital_writes(queue) >= 2)
+    until(lambda: len(downloads(client)._claims) == 10 and vital_writes(queue) >= 2)
     assert vital_writes(queue) == len({path for path, _, _ in store.reads}) == 2
     gate.open()
     for each in running:
@@ -100,13 +106,25 @@ def test_a_silent_download_loses_its_slot_and_counts_again_later(machine, valkey
     until(lambda: vital_writes(queue) == slots.held == 2)
 
 
+def test_a_silent_host_gets_only_twice_as_many_downloads_as_there_are_slots(machine, valkey, store, gate, threads):
+    slots = offers(client := machine(valkey), 1)
+    client._runtime.engine.batches._now = itertools.count().__next__  # each download is late at once
+    store.before_read = gate
+    done = threads.submit(client.prefetch, [store.put(f"f{number}", DATA) for number in range(9)])
+    gate.wait_for(2)
+    until(lambda: len(downloads(client)._claims) == 9)
+    assert (downloads(client).held, len(slots._claims), len(store.reads)) == (2, 1, 2)
+    gate.open()
+    done.result(WAIT)
+
+
 def test_a_cancelled_call_stops_waiting(machine, valkey, store, hold_writes):
     hold_writes(client := machine(valkey))
     slots = offers(client, 1)
 
     async def main():
         task = asyncio.create_task(AsyncClient(client).prefetch(store.put("f", DATA)))
-        await asyncio.to_thread(until, lambda: len(slots._claims) == 2)
+        await asyncio.to_thread(until, lambda: slots._waiting)
         task.cancel()
         await asyncio.wait([task])
 
@@ -126,14 +144,24 @@ def test_a_failed_download_gives_its_slot_back(machine, valkey, store):
     until(lambda: not offers(client)._claims)
 
 
-def test_a_plugin_may_prefetch_during_a_prefetch(machine, valkey, store):
-    offers(client := machine(valkey), 1)
-    inner = [store.put("inner", DATA)]
-
-    def prefetch_inner(path, offset):
-        if path == "outer" and inner:
-            client.prefetch(inner.pop())
-
-    store.before_piece = prefetch_inner
+def test_a_plugin_may_prefetch_while_it_holds_every_slot(machine, valkey, store):
+    offers(client := machine(valkey, max_connections=1), 1)
+    clock(client)
+    inner = store.put("inner", DATA)
+    store.before_read = lambda path, offset, size: path == "outer" and not offset and client.prefetch(inner)
     client.prefetch(store.put("outer", DATA))
     assert len(valkey.block_keys()) == 42
+
+
+def test_a_plugin_may_wait_for_another_thread_that_prefetches(machine, valkey, store, threads):
+    offers(client := machine(valkey, timeout=0.1), 1)
+    inner, both = store.put("inner", DATA[:9]), threading.Barrier(2, timeout=WAIT)
+
+    def prefetch_inner(path, offset, size):
+        if path != "inner":
+            both.wait()
+            threads.submit(client.prefetch, inner).result(WAIT)
+
+    store.before_read = prefetch_inner
+    client.prefetch([store.put(name, DATA[:9]) for name in "ab"])
+    until(lambda: len(valkey.block_keys()) == 3)
