@@ -70,7 +70,7 @@ class BatchSlots:
 class Pacer:
     """For one file. One thread at a time may use it, and must close it. A file that waits here holds no block.
 
-    A silent download ends within `timeout`, unless its plugin is waiting for this very file. So no wait lasts for ever.
+    If none of its host's batches arrives for twice `timeout` it goes ahead, since their plugin may be waiting for it.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Pacer:
     ) -> None:
         self._longest_standstill = 2 * timeout
         self._table, self._batches, self._host, self._token = services.table, batches, host, token
-        self._is_exempt = services.scheduler.slots.held_by_caller  # a plugin's own call, for which the holders may wait
+        self._is_in_plugin = services.scheduler.slots.held_by_caller  # so one of its host's downloads may wait for it
         self._releases: list[Callable[[], None]] = []
 
     def wait_for_room(self) -> None:
@@ -88,7 +88,8 @@ class Pacer:
             self._table.tier.flush(TIER_TIMEOUT)
         if not self._releases and self._table.shared_tier.is_available():
             downloads = self._batches.downloads_from(self._host)
-            downloads.acquire(self._new_claim(downloads.release), self._longest_standstill, self._stop_if_cancelled)
+            claim = self._new_claim(downloads.release, exempt=self._is_in_plugin)
+            downloads.acquire(claim, self._longest_standstill, self._stop_if_cancelled)
             self._batches.acquire(self._new_claim(self._batches.release), self._stop_if_cancelled)
 
     def offered(self, written: Completion[Any] | None) -> None:
@@ -102,8 +103,8 @@ class Pacer:
             release()
         self._releases = []
 
-    def _new_claim(self, release: Callable[[SlotClaim], None]) -> SlotClaim:
-        claim = SlotClaim(self._host, exempt=self._is_exempt)
+    def _new_claim(self, release: Callable[[SlotClaim], None], *, exempt: bool = False) -> SlotClaim:
+        claim = SlotClaim(self._host, exempt=exempt)
         self._releases.append(functools.partial(release, claim))
         return claim
 

@@ -146,11 +146,20 @@ def test_a_failed_download_gives_its_slot_back(machine, valkey, store):
 
 def test_a_plugin_may_prefetch_while_it_holds_every_slot(machine, valkey, store):
     offers(client := machine(valkey, max_connections=1), 1)
-    clock(client)
     inner = store.put("inner", DATA)
     store.before_read = lambda path, offset, size: path == "outer" and not offset and client.prefetch(inner)
     client.prefetch(store.put("outer", DATA))
     assert len(valkey.block_keys()) == 42
+
+
+def test_a_plugins_own_prefetch_waits_for_the_server_too(machine, valkey, store, hold_writes, threads):
+    queue, slots = hold_writes(client := machine(valkey)), offers(client, 2)
+    clock(client)
+    inner = store.put("inner", DATA * 4)
+    store.before_read = lambda path, offset, size: path == "outer" and client.prefetch(inner)
+    threads.submit(client.read, store.put("outer", b"x"))
+    until(lambda: slots._waiting and vital_writes(queue) >= 32)
+    assert vital_writes(queue) == 32  # two batches of 16 blocks
 
 
 def test_a_plugin_may_wait_for_another_thread_that_prefetches(machine, valkey, store, threads):
