@@ -89,3 +89,4 @@ def test_a_failed_readinto_lets_go_of_the_buffer(store, make_client, method):
             getattr(file, method)(buffer)
         buffer.append(1)
     assert failure.tb  # which held the buffer's view meanwhile
+    assert buffer == bytes(4 * BLOCK) + b"\1"

@@ -34,7 +34,7 @@ def threads(gate):
         gate.open()
 
 
-def offers(client, limit=None):
+def batch_slots(client, limit=None):
     slots = client._runtime.engine.batches.slots
     slots.resize(limit or slots.limit)
     return slots
@@ -77,11 +77,11 @@ def test_all_calls_together_open_and_hold_32_mib(machine, valkey, store, gate, h
     for each in running:
         each.result(WAIT)
     assert len(valkey.block_keys()) == 12
-    until(lambda: not offers(client)._claims)
+    until(lambda: not batch_slots(client)._claims)
 
 
 def test_a_silent_host_holds_up_no_other(machine, valkey, store, gate, threads):
-    slots = offers(client := machine(valkey), 2)
+    slots = batch_slots(client := machine(valkey), 2)
     clock(client)
     store.before_piece = lambda path, offset: path.startswith("silent/") and gate()
     silent = threads.submit(client.prefetch, [store.put(f"silent/{number}", DATA) for number in range(4)])
@@ -93,7 +93,7 @@ def test_a_silent_host_holds_up_no_other(machine, valkey, store, gate, threads):
 
 
 def test_a_silent_download_loses_its_slot_and_counts_again_later(machine, valkey, store, hold_writes, threads):
-    slots, time, silence = offers(client := machine(valkey), 1), clock(client), Gate()
+    slots, time, silence = batch_slots(client := machine(valkey), 1), clock(client), Gate()
     queue = hold_writes(client)
     store.before_piece = lambda path, offset: path == "silent" and silence()
     threads.submit(client.prefetch, store.put("silent", DATA[:BLOCK]))
@@ -107,7 +107,7 @@ def test_a_silent_download_loses_its_slot_and_counts_again_later(machine, valkey
 
 
 def test_a_silent_host_gets_only_twice_as_many_downloads_as_there_are_slots(machine, valkey, store, gate, threads):
-    slots = offers(client := machine(valkey), 1)
+    slots = batch_slots(client := machine(valkey), 1)
     client._runtime.engine.batches._now = itertools.count().__next__  # each download is late at once
     store.before_read = gate
     done = threads.submit(client.prefetch, [store.put(f"f{number}", DATA) for number in range(9)])
@@ -120,7 +120,7 @@ def test_a_silent_host_gets_only_twice_as_many_downloads_as_there_are_slots(mach
 
 def test_a_cancelled_call_stops_waiting(machine, valkey, store, hold_writes):
     hold_writes(client := machine(valkey))
-    slots = offers(client, 1)
+    slots = batch_slots(client, 1)
 
     async def main():
         task = asyncio.create_task(AsyncClient(client).prefetch(store.put("f", DATA)))
@@ -141,11 +141,11 @@ def test_a_failed_download_gives_its_slot_back(machine, valkey, store):
     with pytest.raises(warmfs.PermissionDeniedError):
         (client := machine(valkey)).prefetch(store.put("f", DATA * 8))
     settle(client)
-    until(lambda: not offers(client)._claims)
+    until(lambda: not batch_slots(client)._claims)
 
 
 def test_a_plugin_may_prefetch_while_it_holds_every_slot(machine, valkey, store):
-    offers(client := machine(valkey, max_connections=1), 1)
+    batch_slots(client := machine(valkey, max_connections=1), 1)
     inner = store.put("inner", DATA)
     store.before_read = lambda path, offset, size: path == "outer" and not offset and client.prefetch(inner)
     client.prefetch(store.put("outer", DATA))
@@ -153,7 +153,7 @@ def test_a_plugin_may_prefetch_while_it_holds_every_slot(machine, valkey, store)
 
 
 def test_a_plugins_own_prefetch_waits_for_the_server_too(machine, valkey, store, hold_writes, threads):
-    queue, slots = hold_writes(client := machine(valkey)), offers(client, 2)
+    queue, slots = hold_writes(client := machine(valkey)), batch_slots(client, 2)
     clock(client)
     inner = store.put("inner", DATA * 4)
     store.before_read = lambda path, offset, size: path == "outer" and client.prefetch(inner)
@@ -163,7 +163,7 @@ def test_a_plugins_own_prefetch_waits_for_the_server_too(machine, valkey, store,
 
 
 def test_a_plugin_may_wait_for_another_thread_that_prefetches(machine, valkey, store, threads):
-    offers(client := machine(valkey, timeout=0.1), 1)
+    batch_slots(client := machine(valkey, timeout=0.1), 1)
     inner, both = store.put("inner", DATA[:9]), threading.Barrier(2, timeout=WAIT)
 
     def prefetch_inner(path, offset, size):
