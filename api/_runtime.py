@@ -92,6 +92,7 @@ class Runtime:
         self.engine.use_shared_tier(self._shared_tier(options))
         self.direct_engine = Engine(CallerScheduler(self.connections))  # for plugins that are not cacheable
         self._handles: OrderedDict[object, PluginHandle] = OrderedDict()
+        self._latest_handle: tuple[Resolved, PluginHandle] | None = None
         self._live_handles: weakref.WeakValueDictionary[int, PluginHandle] = weakref.WeakValueDictionary()
         self.after_fork()
         forking.watch(self)
@@ -167,6 +168,8 @@ class Runtime:
         return ResolvedUri(RemoteFile(handle, path, settings.scope_finder(registry, scheme)), resolved.core, scheme)
 
     def _handle_for(self, resolved: Resolved) -> PluginHandle:
+        if (latest := self._latest_handle) and latest[0] is resolved:
+            return latest[1]  # hashing the options would show in the cost of a small read
         scheme, core = resolved.scheme, resolved.core
         key = scheme, resolved.plugin, resolved.options, core.timeout, core.retries
         if (handle := self._handles.get(key)) is None:
@@ -176,6 +179,7 @@ class Runtime:
             self._live_handles[id(handle)] = handle
             if len(self._handles) > _MOST_PLUGINS:
                 self._handles.popitem(last=False)  # not closed: a handle may still use it
+        self._latest_handle = resolved, handle
         return handle
 
     def forget(self, file: ResolvedUri) -> None:

@@ -1,5 +1,6 @@
 """Turns byte ranges into blocks, and blocks into requests of a good size."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -63,6 +64,7 @@ def blocks_in_run(size: int, block_size: int) -> int:
     return run_length(blocks, block_size, 1) if size >= _SHORTEST_RUN else min(blocks, longest_run(block_size))
 
 
+@functools.lru_cache(maxsize=256)
 def run_length(blocks: int, block_size: int, connections: int) -> int:
     """How many of `blocks` wanted blocks to ask for in one request."""
     unit = run_unit(block_size)

@@ -29,6 +29,9 @@ class CancelToken:
 class Task:
     """Runs while it holds a slot, on one thread at a time, until it ends or all of its tokens are cancelled."""
 
+    # A fetch has more attributes than CPython keeps inline, and without slots each use of one would be a slow look-up.
+    __slots__ = ("host", "is_guess", "runner", "slot_claim", "token", "tokens", "width")
+
     def __init__(self, host: Hashable, token: CancelToken, *, is_guess: bool = False) -> None:
         self.host = host
         self.token = token  # of the party that started it

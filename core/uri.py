@@ -32,7 +32,8 @@ def split_uri(uri: UriLike) -> tuple[str, str]:
         raise InvalidArgumentError("the URI is empty")
     if len(text) > MAX_URI:
         raise InvalidArgumentError(f"the URI is longer than the limit of {MAX_URI} characters")
-    match = None if isinstance(uri, os.PathLike) and not is_remote_path(uri) else _PREFIX.match(text)
+    is_local_path = type(uri) is not str and isinstance(uri, os.PathLike) and not is_remote_path(uri)
+    match = None if is_local_path else _PREFIX.match(text)
     scheme, path = (match[1].lower(), text[match.end() :]) if match else ("file", text)
     if scheme == "file":
         if match and path.startswith("localhost/"):

@@ -10,6 +10,8 @@ from warmfs.cache.task import CancelToken, Task
 class Fetch(Task):
     """Brings neighbouring blocks of `file`. It is also the holder of the leases on the blocks that it is filling."""
 
+    __slots__ = ("_by_index", "blocks", "file", "is_duplicate", "on_end", "table")
+
     file: CachedFile
 
     def __init__(self, table: BlockTable, host: Hashable, token: CancelToken, *, is_guess: bool = False) -> None:
@@ -49,7 +51,7 @@ class Fetch(Task):
 
     def _end(self, error: BaseException | None) -> None:
         self.table.memory.release(self)
-        if (unfinished := self.remaining()) and not self.is_duplicate:
+        if (unfinished := self.blocks and self.remaining()) and not self.is_duplicate:
             self.token.error = self.token.error or error
             self.table.fail(self.file, unfinished, error)
         on_end, self.on_end = self.on_end, None

@@ -65,6 +65,8 @@ class Lookup(TaskResult[FileInfo]):
 class OpenFetch(RangeFetch):
     """Finishes its lookup as soon as the reply names the version, and then brings that reply's blocks."""
 
+    __slots__ = ("_is_contended", "_relies_on", "_unlocks", "lookup")
+
     lookup: Lookup
 
     def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason = "demand") -> None:
@@ -93,7 +95,7 @@ class OpenFetch(RangeFetch):
         if not self.is_duplicate:
             lookup.asked_at = self.services.now()
             self.services.hedger.watch(self)
-            info = yield from self._answer_without_bytes()
+            info = None if lookup.plan and self._is_unknown() else (yield from self._answer_without_bytes())
         else:
             info = None if lookup.plan else (yield from self._stat())
         if info:
@@ -111,6 +113,12 @@ class OpenFetch(RangeFetch):
             self.token.error = error
             self.lookup.finish(error=error)
         super()._end(error)
+
+    def _is_unknown(self) -> bool:
+        """Whether there is nothing that could answer in the store's place, as for most small files."""
+        table = self.table
+        is_alone = table.tier is NO_TIER and table.shared_tier is NO_TIER
+        return is_alone and not (table.latest(self.key) or self.services.checks.may_inherit(self.source.stat_key))
 
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
         """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""
@@ -267,12 +275,8 @@ class OpenFetch(RangeFetch):
     def _publish_small_file(self, info: FileInfo, block_size: int, data: memoryview) -> None:
         if not self.lookup.done:
             self._list_file(info, block_size)
-            (block,) = self.table.memory.reserve(self, self.file, 0)
-            block.view()[:], block.state = data, GUESSED if self.reason == "guess" else DEMANDED
-            block.is_unread_guess = block.state == GUESSED
+            block = self.table.memory.put_copy(self.file, data, GUESSED if self.reason == "guess" else DEMANDED)
             self.services.refetches.fetched(block)
-            self.table.memory.put(block)
-            self._deliver([], True)
             self.lookup.finish(info)
 
     def _list_file(self, info: FileInfo, block_size: int) -> None:

@@ -11,7 +11,7 @@ from warmfs.core.source import Reason
 class RangeFetch(SharedFetch):
     """It is `Hedgeable`."""
 
-    duplicates = 0
+    __slots__ = ()
 
     def duplicate(self, reason: Reason) -> "RangeFetch":
         duplicate = RangeFetch(self.services, self.source, self.token, reason, self.file)

@@ -18,7 +18,7 @@ _LONGEST_WAIT, _LONGEST_WAIT_OF_A_READER = 30.0, 4.0
 
 
 class SharedFetch(BlockDownload):
-    in_tier_since: float | None = None
+    __slots__ = ()
 
     def _in_tier(self, call: Callable[[], T]) -> T:
         """Makes a call into a lower tier. Should it be stuck, a duplicate of this fetch goes to the store."""

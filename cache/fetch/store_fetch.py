@@ -19,6 +19,21 @@ Args = TypeVarTuple("Args")
 class StoreFetch(Fetch):
     """It owns `body`, and closes it at the end unless it has been handed on."""
 
+    __slots__ = (
+        "_proves_at",
+        "_queued_at",
+        "_requests_at_start",
+        "_retried",
+        "_timed_from",
+        "body",
+        "key",
+        "link",
+        "reason",
+        "services",
+        "silent_since",
+        "source",
+    )
+
     def __init__(self, services: FetchServices, source: Source, token: CancelToken, reason: Reason) -> None:
         self.key = key = source.key
         super().__init__(services.table, key.host, token, is_guess=reason == "guess")

@@ -26,7 +26,7 @@ class BlockTable:
         self.cache_enabled = True  # False while the cache is off: each handle then has a file of its own
         self.smallest_fragment = SMALLEST_FRAGMENT
         self._latest: weakref.WeakValueDictionary[FileKey, CachedFile] = weakref.WeakValueDictionary()
-        self._all: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
+        self._others: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
         forking.watch(self)
 
     def after_fork(self) -> None:
@@ -47,7 +47,8 @@ class BlockTable:
         return None if lacks_shared_tier or (file.tier is NO_TIER_FILE and self.tier is not NO_TIER) else file
 
     def files(self) -> list[CachedFile]:
-        return [file for reference in self._all.valuerefs() if (file := reference()) is not None]
+        references = self._latest.valuerefs() + self._others.valuerefs()
+        return [file for reference in references if (file := reference()) is not None]
 
     def file(self, key: FileKey, info: FileInfo, block_size: int) -> CachedFile:
         """The file that all readers of this version share, if they can share one. Other versions are dropped."""
@@ -57,24 +58,27 @@ class BlockTable:
             self.drop(file)
             file = None
         if file is None:
-            self.add(file := CachedFile(key, info, block_size, private=not shared))
+            file = CachedFile(key, info, block_size, private=not shared)
             if shared:
                 self._latest[key] = file
+            else:
+                self.add(file)
         if info.version is not None and info.size is not None:
-            if file.tier is NO_TIER_FILE:
+            if file.tier is NO_TIER_FILE and self.tier is not NO_TIER:
                 file.tier = self.tier.file(key, info, block_size)
                 file.tier.remember()
-            if file.shared_tier is NO_TIER_FILE:
+            if file.shared_tier is NO_TIER_FILE and self.shared_tier is not NO_TIER:
                 file.shared_tier = self.shared_tier.file(key, info, block_size)
         return file
 
     def add(self, file: CachedFile) -> None:
         """Lets `drop_matching` find a file that no later open will."""
-        self._all[id(file)] = file
+        self._others[id(file)] = file
 
     def drop(self, file: CachedFile) -> None:
         """Frees its blocks, and keeps fetches under way from caching theirs. Its handles go on with it alone."""
         if self._latest.get(file.key) is file:
+            self.add(file)
             del self._latest[file.key]
         file.tier = file.shared_tier = NO_TIER_FILE
         file.pending, file.pending_fragments = {}, {}

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import OrderedDict
 
-from warmfs.cache.memory.blocks import SPENT, Block, CachedFile
+from warmfs.cache.memory.blocks import GUESSED, SPENT, Block, CachedFile
 from warmfs.cache.memory.buffers import Buffer, BufferPool, capacity_for, group_length
 from warmfs.cache.spans import Span
 from warmfs.core.process import address_space
@@ -130,6 +130,16 @@ class MemoryTier:
         self._charge(block, 1)
         block.home[index] = block
         heapq.heappush(self._by_age, (serial, serial))
+
+    def put_copy(self, file: CachedFile, data: memoryview, state: int) -> Block:
+        """Caches all of a file that is one block long. It needs no lease, since the lock is held throughout."""
+        (buffer,) = self._take(len(data), 1, len(data) == file.block_size)
+        block = Block(file, 0, len(data), buffer)
+        block.view()[:], block.state, block.is_unread_guess = data, state, state == GUESSED
+        self.put(block)
+        self._recycle(block)  # if its place was taken
+        self.make_room()
+        return block
 
     def remove(self, block: Block) -> None:
         if not block.cached:

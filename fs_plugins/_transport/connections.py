@@ -53,7 +53,7 @@ class Connection:
         self._finaliser = weakref.finalize(self, sock.close)
         sock.settimeout(0)
         self._has_low_water = sys.platform == "linux" and hasattr(sock, "setsockopt")  # TLS inside TLS has none
-        self._receive_into = _direct_reader(sock)
+        self._send, self._receive, self._receive_into = _direct_calls(sock)
         # TLS session tickets come just before the first reply. OpenSSL takes global locks for them, so forks wait.
         self._awaits_tickets = hasattr(sock, "cipher")
 
@@ -61,7 +61,7 @@ class Connection:
         sock, self._just_sent = self._socket, True
         try:
             if not body and len(head) <= _RECORD // 4:  # it fits the empty send buffer, so there is no wait
-                if sock.send(head) < len(head):
+                if self._send(head) < len(head):
                     raise BrokenPipeError("the request was not taken whole")
                 return
             sock.settimeout(self.timeout)
@@ -79,7 +79,7 @@ class Connection:
 
     def receive(self) -> bytes:
         """At least one byte."""
-        began, receive = monotonic(), self._socket.recv
+        began, receive = monotonic(), self._receive
         must_wait, self._just_sent = self._just_sent, False
         while self._failure is None:
             try:
@@ -157,11 +157,17 @@ class Connection:
                 self._finaliser.detach()
 
 
-def _direct_reader(sock: socket.socket) -> Callable[[memoryview], int]:
-    """TLS gives one record a call, so the layers of Python in `SSLSocket.recv_into` would cost a tenth of a stream."""
+def _direct_calls(
+    sock: socket.socket,
+) -> tuple[Callable[[bytes], int], Callable[[int], bytes], Callable[[memoryview], int]]:
+    """Its `send`, `recv` and `recv_into`.
+
+    TLS gives one record a call, so the layers of Python in `SSLSocket` would cost a tenth of a stream.
+    """
     if type(sock).__module__ == "ssl":
-        return functools.partial(sock._sslobj.read, _RECORD)  # type: ignore[attr-defined]
-    return sock.recv_into
+        tls = sock._sslobj  # type: ignore[attr-defined]
+        return tls.write, tls.read, functools.partial(tls.read, _RECORD)
+    return sock.send, sock.recv, sock.recv_into
 
 
 class _Silence(TimeoutError):

@@ -15,6 +15,7 @@ _MAX_INTERIM_REPLIES = 16
 
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) +([1-9][0-9][0-9])(?: .*)?")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
+_PLAIN_FIELD = re.compile(r"\n([0-9A-Za-z-]+): ([!-~](?:[ -~]*[!-~])?)\r(?![^\n])")
 _LENGTH = re.compile(r"([0-9]{1,19})(?:[ \t]*,[ \t]*\1)*")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;.*)?\r?")
 
@@ -53,12 +54,12 @@ class ReplyParser:
     def head(self) -> Head | None:
         """The final reply's head. Interim replies are skipped."""
         while end := _END_OF_HEAD.search(self._unread):
-            first, *lines = self._unread[: end.start()].decode("latin-1").split("\n")
+            first, line_feed, fields = self._unread[: end.start()].decode("latin-1").partition("\n")
             self._unread = self._unread[end.end() :]
             if not (line := _STATUS_LINE.fullmatch(first.rstrip())):
                 raise ProtocolError("the reply is not HTTP")
             if (status := int(line[2])) >= 200:
-                headers = _headers(lines)
+                headers = _headers(line_feed + fields)
                 wish = headers.get("connection", "").lower()
                 self.keep_alive = "close" not in wish and (line[1] == "1" or "keep-alive" in wish)
                 return Head(status, headers, self._frame_body(status, headers))
@@ -143,7 +144,14 @@ class ReplyParser:
         return False
 
 
-def _headers(lines: list[str]) -> dict[str, str]:
+def _headers(text: str) -> dict[str, str]:
+    """`text` has a line feed before each line."""
+    headers = {name.lower(): value for name, value in _PLAIN_FIELD.findall(text)}
+    return headers if len(headers) == text.count("\n") else _unusual_headers(text.split("\n")[1:])
+
+
+def _unusual_headers(lines: list[str]) -> dict[str, str]:
+    """Some are repeated, folded, empty or oddly spaced."""
     headers: dict[str, str] = {}
     name = ""
     for line in lines:

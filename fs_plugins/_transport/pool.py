@@ -38,11 +38,13 @@ class Pool:
         self._loading_tls: dict[Trust, Completion[ssl.SSLContext]] = {}
 
     def take_idle(self, route: Route) -> Connection | None:
-        with contextlib.suppress(StalledError):
+        try:
             while connection := self._lock.run(self._pop_newest, route):
                 if monotonic() - connection.idle_since < _MAX_IDLE:
                     return connection
                 connection.close()
+        except StalledError:
+            pass
         return None
 
     def connect(self, route: Route, timeout: float) -> Connection:

@@ -145,9 +145,8 @@ def _request_head(method: str, route: Route, target: str, headers: Mapping[str, 
             fields["proxy-authorization"] = f"Proxy-Authorization: {proxy.authorization}"
     if body is not None or method in ("PUT", "POST", "PATCH"):
         fields["content-length"] = f"Content-Length: {len(body or b'')}"
-    is_plain = all(headers) and _HEADER_NAME.fullmatch("".join(headers)) and "".join(headers.values()).isprintable()
-    for name, value in headers.items():
-        if not is_plain:
+    if not (all(headers) and _HEADER_NAME.fullmatch("".join(headers)) and "".join(headers.values()).isprintable()):
+        for name, value in headers.items():
             check_header(name, value)
-        fields[name.lower()] = f"{name}: {value}"
+    fields.update(zip(map(str.lower, headers), map(": ".join, headers.items()), strict=True))
     return "\r\n".join([f"{method} {target} HTTP/1.1", *fields.values(), "\r\n"]).encode()

@@ -51,8 +51,10 @@ class RemoteFile:
 
     def identity(self) -> str | None:
         if Ability.IDENTITY in self.abilities:
-            with contextlib.suppress(Error):  # a request will report it
-                return self.explained(lambda: self.handle.plugin.identity(self.path))
+            try:
+                return self.handle.call(lambda: self.handle.plugin.identity(self.path), self.path, self.uri)
+            except Error:  # a request will report it
+                return None
         return None
 
     def sibling(self, path: str) -> "RemoteFile | None":
