@@ -94,6 +94,10 @@ class TierFile:
         """The leading blocks that one round trip to a distant tier brings, or else the first one's fragment."""
         return []
 
+    def has_long(self, index: int) -> bool:
+        """Whether a distant tier has the block, and it is too long for `load`. Then `readinto` brings it."""
+        return False
+
     def claim(self, blocks: range) -> range:
         """Tells the tier's other users that these blocks are being downloaded here, without waiting for them.
 

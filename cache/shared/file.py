@@ -16,6 +16,7 @@ from warmfs.core.source import FileKey
 from warmfs.core.sync.completion import Completion
 
 _HIT, _MISS = ("lookups_total", "shared", "hit"), ("lookups_total", "shared", "miss")
+_PART = 2**20
 
 
 class SharedFile(TierFile):
@@ -39,12 +40,12 @@ class SharedFile(TierFile):
 
     def load(self, blocks: range, *, or_fragment: bool) -> list[Piece]:
         blocks = self._keys.on_one_node(blocks)[: max(BYTES_IN_A_CALL // self._block_size, 1)]
-        keys = [self._keys[index] for index in blocks]
-        asked = [*keys, layout.fragment_key(keys[0])] if or_fragment else keys
+        keys = [] if self._is_long(blocks.start) else [self._keys[index] for index in blocks]
+        asked = [*keys, layout.fragment_key(self._keys[blocks.start])] if or_fragment else keys
         pieces: list[Piece] = []
-        if replies := self._server.run([("MGET", *asked)], min(len(asked) * self._block_size, self._size)):
+        if asked and (replies := self._server.run([("MGET", *asked)], min(len(asked) * self._block_size, self._size))):
             values = dict(zip(asked, replies[0], strict=False))
-            for index, key in zip(blocks, keys, strict=True):
+            for index, key in zip(blocks, keys, strict=False):
                 if not (piece := self._checked(index, key, values.get(key), is_whole=True)):
                     break
                 pieces.append(piece)
@@ -54,6 +55,27 @@ class SharedFile(TierFile):
         self._was_hit = bool(pieces)
         self._recorder.add(_HIT, len(pieces))
         return pieces
+
+    def has_long(self, index: int) -> bool:
+        return self._is_long(index) and self._server.run([("TYPE", self._keys[index])]) == [b"string"]
+
+    def readinto(self, index: int, view: memoryview) -> bool:
+        """A part at a time, since a reply is copied several times outside the memory budget."""
+        key, filled = self._keys[index], 0
+        while filled < len(view):
+            size, first = min(len(view) - filled, _PART), layout.HEAD_SIZE + filled
+            if not (replies := self._server.run([("GETRANGE", key, first, first + size - 1)], size)):
+                return False
+            if len(replies[0]) != size:
+                break
+            view[filled : filled + size], filled = replies[0], filled + size
+        head, exists = self._server.run([("GETRANGE", key, 0, layout.HEAD_SIZE - 1), ("EXISTS", key)]) or (b"", 0)
+        is_hit = self._was_hit = filled == len(view) and head == layout.head_of(key, index * self._block_size, view)
+        if is_hit:
+            self._recorder.add(_HIT)
+        elif exists:  # else it has expired or been evicted meanwhile
+            self._discard(key)
+        return is_hit
 
     def claim(self, blocks: range) -> range:
         """Not only leading blocks: a machine that finds those taken goes on to the first that are free."""
@@ -97,6 +119,10 @@ class SharedFile(TierFile):
     def _bounds(self, index: int) -> tuple[int, int]:
         return index * self._block_size, min((index + 1) * self._block_size, self._size)
 
+    def _is_long(self, index: int) -> bool:
+        start, end = self._bounds(index)
+        return end - start > BYTES_IN_A_CALL
+
     def _checked(self, index: int, key: bytes, value: bytes | None, *, is_whole: bool) -> Piece | None:
         if value is None:
             return None
@@ -105,9 +131,12 @@ class SharedFile(TierFile):
             is_inside = start <= piece.offset <= end - len(piece.data)
             if is_inside and is_whole == (len(piece.data) == end - start):
                 return piece
+        self._discard(key)
+        return None
+
+    def _discard(self, key: bytes) -> None:
         self._server.report("a value was damaged")
         self._server.run([("DEL", key)], writes=True)  # now, so that it can be claimed
-        return None
 
     def _take(self, blocks: range, *, adjoining: bool) -> range | None:
         """The first run that is neither leased nor stored, or None after a failure.
@@ -147,7 +176,7 @@ class SharedFile(TierFile):
         self._add_values(batch, batch.values, loan)
         batch.removed += leases
 
-    def _add_values(self, batch: Batch, values: dict[bytes, bytes], loan: Loan) -> None:
+    def _add_values(self, batch: Batch, values: dict[bytes, layout.Value], loan: Loan) -> None:
         def add(data: memoryview) -> None:
             for index in blocks_of(loan.offset, loan.offset + loan.size, self._block_size):
                 start, end = self._bounds(index)

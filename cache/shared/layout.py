@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 from collections.abc import Iterable
 from struct import Struct
 
@@ -14,6 +15,10 @@ from warmfs.core.source import FileKey
 FORMAT = 1
 _GROUP = 8 * 2**20  # bytes that lie on one node of a cluster, so that one command can ask for them
 _HEAD = Struct("<BQ8s")  # format, offset in the file, checksum
+HEAD_SIZE = _HEAD.size
+_LARGEST_ON_THE_HEAP = 2**20  # malloc would keep a freed value for each thread that has made one
+
+Value = bytes | memoryview
 
 
 def _digest(*parts: object) -> bytes:
@@ -56,16 +61,25 @@ class BlockKeys:
         return blocks[: self._group_length - blocks.start % self._group_length]
 
 
-def encode(key: bytes, offset: int, data: memoryview) -> bytes:
-    return _HEAD.pack(FORMAT, offset, _checksum(key, offset, data)) + data
+def head_of(key: bytes, offset: int, data: memoryview) -> bytes:
+    return _HEAD.pack(FORMAT, offset, _checksum(key, offset, data))
+
+
+def encode(key: bytes, offset: int, data: memoryview) -> Value:
+    head = head_of(key, offset, data)
+    if len(data) <= _LARGEST_ON_THE_HEAP:
+        return head + data
+    value = memoryview(mmap.mmap(-1, len(head) + len(data), access=mmap.ACCESS_COPY))
+    value[: len(head)], value[len(head) :] = head, data
+    return value
 
 
 def decode(key: bytes, value: bytes) -> Piece | None:
     """None if the value is damaged, or was made for another key."""
-    if len(value) <= _HEAD.size:
+    if len(value) <= HEAD_SIZE:
         return None
-    (version, offset, checksum), data = _HEAD.unpack_from(value), memoryview(value)[_HEAD.size :]
-    return Piece(offset, data) if version == FORMAT and checksum == _checksum(key, offset, data) else None
+    offset, data = _HEAD.unpack_from(value)[1], memoryview(value)[HEAD_SIZE:]
+    return Piece(offset, data) if value.startswith(head_of(key, offset, data)) else None
 
 
 def _checksum(key: bytes, offset: int, data: memoryview) -> bytes:

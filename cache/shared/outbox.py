@@ -17,8 +17,8 @@ _CLOSING_SECONDS = 10.0  # other machines may be waiting for these blocks; a ser
 class Batch:
     """What the writes of one round trip add up to. Values go first, so that a lease ends only after them."""
 
-    values: dict[bytes, bytes] = field(default_factory=dict)
-    offered: dict[bytes, bytes] = field(default_factory=dict)  # values that the server may have already
+    values: dict[bytes, layout.Value] = field(default_factory=dict)
+    offered: dict[bytes, layout.Value] = field(default_factory=dict)  # values that the server may have already
     removed: list[bytes] = field(default_factory=list)
 
 
@@ -53,7 +53,7 @@ class Outbox:
         if removals:
             server.run(removals, writes=True)  # a full server still takes these
 
-    def _missing(self, batch: Batch) -> dict[bytes, bytes]:
+    def _missing(self, batch: Batch) -> dict[bytes, layout.Value]:
         keys = [key for key in batch.offered if key not in batch.values]
         found = self._server.run([("EXISTS", key) for key in keys]) if keys else None
         return {key: batch.offered[key] for key, exists in zip(keys, found or (), strict=False) if not exists}

@@ -6,6 +6,7 @@ from typing import Any
 
 import valkey
 from valkey.cluster import ClusterNode, ValkeyCluster
+from valkey.connection import PythonRespSerializer
 
 from warmfs.cache.shared.address import Address
 from warmfs.core.process import forking
@@ -18,6 +19,8 @@ _CONNECT_TIMEOUT = 0.25  # the server is near, and its kernel answers however bu
 _LONGEST_SILENCE = 1.0
 _READ_SIZE = 2**19
 _SEND_SIZE = 2**20  # the time-out is for each call of `sendall`, however much that moves
+# The compiled packer copies each value twice. This one hands a long value to the socket as it is.
+_PACKER = PythonRespSerializer(2**14, valkey.ConnectionPool().get_encoder().encode)
 
 
 class Session:
@@ -77,7 +80,7 @@ class Session:
 
         class Connection(valkey.Connection):
             def __init__(self, **settings: Any) -> None:
-                super().__init__(socket_read_size=_READ_SIZE, **settings)  # type: ignore[no-untyped-call]
+                super().__init__(socket_read_size=_READ_SIZE, command_packer=_PACKER, **settings)  # type: ignore[no-untyped-call]
 
             def connect(self) -> None:
                 if tls and self._sock is None:  # OpenSSL takes global locks until the first reply is in

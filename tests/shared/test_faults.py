@@ -105,6 +105,26 @@ def test_a_bad_value_is_a_miss_and_is_replaced(machine, valkey, store, spoil):
     assert (fetched(client), errors(client), valkey.call("GET", key)) == (BLOCK + 1, 1, good)
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda good, _: good[:-1] + bytes([good[-1] ^ 1]),
+        lambda good, _: good[:-1],
+        lambda *_: b"",
+        lambda _, other: other,
+    ],
+    ids=["flipped", "short", "empty", "another key's"],
+)
+def test_so_is_one_that_is_long_enough_to_be_read_in_parts(machine, valkey, store, spoil):
+    fill(machine(valkey, block_size="3MiB"), uri := store.put("f", data := DATA * 6))
+    key, other, _ = valkey.block_keys()
+    valkey.call("SET", key, spoil(good := valkey.call("GET", key), valkey.call("GET", other)))
+    with one_warning("damaged"), machine(valkey, block_size="3MiB") as client:
+        assert client.read(uri) == data
+    assert (fetched(client), hits(client), errors(client)) == (3 * 2**20 + 1, 2, 1)
+    assert valkey.call("GET", key) == good
+
+
 def test_a_key_of_another_type_is_a_miss_and_is_replaced(machine, valkey, store):
     fill(machine(valkey), uri := store.put("f", DATA))
     good = valkey.call("GETDEL", key := valkey.block_keys()[3])

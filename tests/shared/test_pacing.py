@@ -2,6 +2,9 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -174,3 +177,24 @@ def test_a_plugin_may_wait_for_another_thread_that_prefetches(machine, valkey, s
     store.before_read = prefetch_inner
     client.prefetch([store.put(name, DATA[:9]) for name in "ab"])
     until(lambda: len(valkey.block_keys()) == 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_large_blocks_are_written_and_read_within_the_memory_bound(valkey):
+    script = """
+        import sys
+        from tests.servers.fake_store import FakeStore
+
+        def mib(name):
+            return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name)) // 1024
+
+        store, data = FakeStore(), b"x" * 2**25
+        client = store.client(block_size="16MiB", max_bytes="128MiB", shared_cache=sys.argv[1])
+        idle = mib("VmRSS")
+        for number in range(6):
+            client.prefetch([store.put(f"{number}{name}", data) for name in "ab"])
+        print(mib("VmHWM") - idle)
+    """
+    for _ in "cold", "warm":
+        assert int(subprocess.check_output([sys.executable, "-c", textwrap.dedent(script), valkey.url])) <= 128 + 100
+        assert len(valkey.block_keys()) == 24
