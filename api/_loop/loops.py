@@ -9,6 +9,7 @@ from collections import deque
 from time import monotonic
 from typing import Any, TypeVar
 
+from warmfs._loop import gil
 from warmfs.cache.engine import Engine
 from warmfs.cache.task import ReadSteps
 from warmfs.core.process import collector
@@ -33,7 +34,8 @@ class _Waker:
         self._loop = loop
         self._waiting: dict[asyncio.Future[None], Completion[Any]] = {}
         self._ready: deque[asyncio.Future[None]] = deque()
-        self._is_notified = self._is_polling = False
+        self._is_notified = self._is_polling = self._is_sharing = False
+        self._sharer = gil.GilSharer()
         self._stalls = collector.StallWatch()
 
     async def wait(self, completion: Completion[Any]) -> None:
@@ -43,6 +45,9 @@ class _Waker:
             if not self._is_polling:
                 self._loop.call_later(collector.POLL, self._poll)
                 self._is_polling = True
+            if not self._is_sharing:
+                self._loop.call_later(gil.LOOK_EVERY, self._share_gil)
+                self._is_sharing = True
             completion.on_done(functools.partial(self.wake, future))
             await future
         finally:
@@ -64,6 +69,11 @@ class _Waker:
         while self._ready:
             if not (future := self._ready.popleft()).done():
                 future.set_result(None)
+
+    def _share_gil(self) -> None:
+        self._is_sharing = bool(self._waiting)
+        if self._is_sharing:
+            self._loop.call_later(self._sharer.pause_if_busy(), self._share_gil)
 
     def _poll(self) -> None:
         """Does what a waiting thread does between its looks: see `Completion.wait`."""

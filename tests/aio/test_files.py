@@ -7,6 +7,8 @@ import io
 import lzma
 import pickle
 import random
+import sys
+import tracemalloc
 
 import pytest
 
@@ -168,3 +170,16 @@ async def test_a_long_text_read_that_is_cancelled_leaves_the_position(aio, store
         gate.open()
         assert file.tell() == len(TEXT[:5].encode())
         assert await file.read() == TEXT[5:] + TEXT
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="CPython does not extend a string in place while it is traced")
+async def test_a_long_text_is_never_copied_in_one_step(aio, store):
+    async with aio.open(store.put("f", b"0123456789" * 3_000_000), "r") as file:
+        tracemalloc.start()
+        try:
+            text = await file.read()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert text == "0123456789" * 3_000_000
+    assert peak < 1.5 * len(text)
