@@ -102,24 +102,23 @@ class BlockReader:
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
         self._note(offset, end)
-        if end - offset >= 2 * file.block_size and self._is_quick_to_load(ceil_div(offset, file.block_size)):
+        if self._starts_in_tier(offset, end):
             if offset % file.block_size == end % file.block_size == 0:
                 blocks = blocks_of(offset, end, file.block_size)
                 if (data := file.tier.read_bytes(blocks)) is not None:
                     self.engine.memory.misses += len(blocks)
                     self.engine.memory.read += len(data)
                     return data
-            output = io.BytesIO(bytes(end - offset))
-            with output.getbuffer() as view:
-                yield from self.readinto(view, offset, run_start)
-            return output.getvalue()
-        if end - offset <= _LARGEST_JOIN:
+            fill = self._copy_from_tier
+        elif end - offset <= _LARGEST_JOIN:
             return (yield from self._joined(offset, end, end, run_start, token))
-        if known is None:
+        elif known is None:
             return (yield from self._appended(offset, end, run_start, token))
+        else:
+            fill = self._copy
         output = io.BytesIO(bytes(end - offset))  # hands its bytes over without a copy
         with output.getbuffer() as view:
-            count = yield from self._copy(view, offset, run_start, token)
+            count = yield from fill(view, offset, run_start, token)
         output.truncate(count)
         return output.getvalue()
 
@@ -129,22 +128,11 @@ class BlockReader:
         return self._joined(offset, offset + 1, offset + size, run_start, None)
 
     def readinto(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
-        file, size, filled = self.file, self.file.block_size, 0
-        self._note(offset, offset + len(output))
-        if len(output) >= 2 * size and self._is_quick_to_load(index := ceil_div(offset, size)):
-            # Whole blocks go from the tier straight to the caller: the system caches them for all processes.
-            with output[: -offset % size] as head:
-                filled = yield from self._copy(head, offset, run_start)
-            room = min(len(output), (file.size or 0) - offset)
-            while filled + size <= room and (count := file.tier.read_run(index, output[filled:room])):
-                filled, index = filled + count * size, index + count
-                self.engine.memory.misses += count
-                self.engine.memory.read += count * size
-            if filled == len(output):
-                return filled
-        # Released, or an error's traceback would keep the buffer from being resized or freed.
-        with output[filled:] as rest:
-            return filled + (yield from self._copy(rest, offset + filled, run_start))
+        self._note(offset, end := offset + len(output))
+        fill = self._copy_from_tier if self._starts_in_tier(offset, end) else self._copy
+        # Each view is released, or an error's traceback would keep the buffer from being resized or freed.
+        with output[:] as view:
+            return (yield from fill(view, offset, run_start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[bytes]]:
         """Reads in file order, while the blocks of the ranges that follow are on their way."""
@@ -270,6 +258,26 @@ class BlockReader:
         self.engine.memory.read += filled
         return filled
 
+    def _copy_from_tier(
+        self, output: memoryview, offset: int, run_start: int, token: Demand | None = None
+    ) -> ReadSteps[int]:
+        """Whole blocks go from the lower tier straight to the caller: the system caches them for all processes."""
+        file, size = self.file, self.file.block_size
+        with output[: -offset % size] as head:
+            filled = yield from self._copy(head, offset, run_start, token)
+        room = min(len(output), (file.size or 0) - offset)
+        while filled + size <= room:
+            with output[filled:room] as rest:
+                if not (count := file.tier.read_run((offset + filled) // size, rest)):
+                    break
+            filled += count * size
+            self.engine.memory.misses += count
+            self.engine.memory.read += count * size
+        if filled == len(output):
+            return filled
+        with output[filled:] as rest:
+            return filled + (yield from self._copy(rest, offset + filled, run_start, token))
+
     def _scan(
         self,
         offset: int,
@@ -359,8 +367,10 @@ class BlockReader:
         file = self.file
         return self._may_block and file.tier.is_quick() and index not in file.blocks and index not in file.pending
 
-    def _is_quick_to_load(self, index: int) -> bool:
-        return self._may_load(index) and self.file.tier.has(index)
+    def _starts_in_tier(self, offset: int, end: int) -> bool:
+        """Whether a range is long, and its first whole block is quick to load."""
+        file, index = self.file, ceil_div(offset, self.file.block_size)
+        return end - offset >= 2 * file.block_size and self._may_load(index) and file.tier.has(index)
 
     def _load(self, read: ReadPlan, run_start: int) -> list[Block] | None:
         """Loads the read's next block from the lower tier, on this thread."""
