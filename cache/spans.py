@@ -59,9 +59,9 @@ def longest_run(block_size: int) -> int:
 
 
 def blocks_in_run(size: int, block_size: int) -> int:
-    """The length of a request of about `size` bytes."""
+    """The length of a request of about `size` bytes. It may be three times as long as a scan's."""
     blocks = max(size // block_size, 1)
-    return run_length(blocks, block_size, 1) if size >= _SHORTEST_RUN else min(blocks, longest_run(block_size))
+    return min(round_up(blocks, run_unit(block_size)) if size >= _SHORTEST_RUN else blocks, 3 * longest_run(block_size))
 
 
 @functools.lru_cache(maxsize=256)

@@ -22,6 +22,9 @@ class Hedgeable(Protocol):
 
     def is_awaited(self) -> bool: ...
 
+    def is_worth_a_hedge(self) -> bool:
+        """If it is late."""
+
     def duplicate(self, reason: Reason) -> Task:
         """A fetch of what is left, straight from the store. Whichever is first delivers each block."""
 
@@ -73,5 +76,5 @@ class Hedger:
         since = fetch.silent_since
         if since is None or now - since < SHORTEST_HEDGE_DELAY or fetch.duplicates >= _MOST_HEDGES:
             return None
-        delay = fetch.link.hedge_delay(fetch.awaited_bytes) if fetch.is_awaited() else None
+        delay = fetch.link.hedge_delay(fetch.awaited_bytes) if fetch.is_worth_a_hedge() else None
         return "hedge" if delay is not None and now - since >= delay * (1 + 2 * fetch.duplicates) else None

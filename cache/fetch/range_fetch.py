@@ -13,6 +13,9 @@ class RangeFetch(SharedFetch):
 
     __slots__ = ()
 
+    def is_worth_a_hedge(self) -> bool:
+        return self.is_awaited()
+
     def duplicate(self, reason: Reason) -> "RangeFetch":
         duplicate = RangeFetch(self.services, self.source, self.token, reason, self.file)
         duplicate.assign(self.blocks)

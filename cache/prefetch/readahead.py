@@ -13,6 +13,7 @@ from warmfs.cache.prefetch.parquet.hints import ParquetHints, footer_length
 from warmfs.cache.prefetch.streams import Stream, Streams
 from warmfs.cache.prefetch.strides import Strides
 from warmfs.cache.prefetch.whole_file_prefetcher import WholeFilePrefetcher
+from warmfs.cache.prefetch.zip_members import ZipMembers
 from warmfs.cache.spans import Span, blocks_of, longest_run, run_length, run_unit, widened
 from warmfs.cache.task import CancelToken
 from warmfs.core.arithmetic import ceil_div, round_up
@@ -59,6 +60,7 @@ class Readahead:
             self._mutex = Mutex()
             self._streams = Streams(file.block_size)
             self._strides = Strides(file.block_size)
+            self._zip_members = ZipMembers(file.size or 0, file.peek, 2 * file.block_size)
             self._hints: list[Hints] = []  # one for each format, made on need
             self._whole_file: WholeFilePrefetcher | None = None
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
@@ -88,7 +90,7 @@ class Readahead:
             return None
         if offset - run_start >= file.block_size or (run_start == 0 and not self._one_shot):
             return None
-        if (expected_end := self._streams.expected_end(run_start, end)) is None:
+        if (expected_end := self._expected_end(run_start, end)) is None:
             return None
         edges = (offset // file.block_size, (end - 1) // file.block_size)
         again = any(
@@ -128,6 +130,13 @@ class Readahead:
         self._mutex.post(self._close)
         return self.scanning
 
+    def _expected_end(self, run_start: int, end: int) -> int | None:
+        """As that of `Streams`. It takes no lock."""
+        usual_end = self._streams.expected_end(run_start, end)
+        if usual_end is None or not run_start or self._mode != "auto" or self._one_shot:
+            return usual_end
+        return max(self._zip_members.expected_end(run_start, usual_end) or usual_end, end)
+
     def _observe_deferred(self) -> None:
         self._is_catching_up = False  # first, so that a read that comes from now on starts another job
         while self._deferred:
@@ -136,7 +145,7 @@ class Readahead:
     def _observe(self, run_start: int, offset: int, end: int, missed: bool) -> None:
         services, file = self._services, self._file
         self._count_handles_in_turn()
-        expected_end = self._streams.expected_end(run_start, end) or end
+        expected_end = self._expected_end(run_start, end) or end
         stream, window, abandoned = self._streams.observe(run_start, offset, end, eager=self._history.scans_go_on)
         for each in abandoned:
             self._cancel(each)

@@ -7,16 +7,19 @@ that readers asked for.
 from typing import NamedTuple
 
 from warmfs.cache.fetch.link_estimator import Speed
+from warmfs.core.arithmetic import ceil_div
 
 _FEWEST_MISSES = 4  # three small reads never download a file
 # The download runs beside the reads that it is to spare, so it starts before the misses have taken as long as it will.
 _START_AT = 1 / 2
 _GO_ON_AT = 1 / 4
+_PROBE_AT = 1 / 4  # so that the measurement is back by then
 _LONGEST_SHORT_VISIT = 16  # misses
 _MOST_FILES_IN_TURN = 64
 _PROBE_REQUESTS = 4
 _PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have stalled
 _FIRST_REQUESTS = 12
+_PIPES_IN_ONE_ROUND = 4
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
 _REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
 
@@ -102,20 +105,28 @@ class WholeFilePolicy:
         """What to request now, of a file that `allows` lets through."""
         time_on_misses = self.misses * speed.latency + self._missed_bytes / speed.single
         time_to_download = speed.latency + self._files_in_turn * missing / speed.total
-        if time_on_misses < time_to_download * (_GO_ON_AT if self._most_under_way else _START_AT):
+        needs_probe = not speed.probed and self._probed_at is None
+        share = _PROBE_AT if needs_probe else _GO_ON_AT if self._most_under_way else _START_AT
+        if time_on_misses < time_to_download * share:
             self._most_under_way = 0
             return Plan(0, 0)
-        if not speed.probed and self._probed_at is None:
+        if needs_probe:
             # The total rate is an assumption until several connections have run at once, so measure it first.
             self._probed_at = self.misses
             return Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
         needs_last = not speed.probed and self.misses < (self._probed_at or 0) + _PROBE_PATIENCE
         if not self._most_under_way and self.under_way > (0 if needs_last else 1):
             return Plan(0, 0)  # the measurement is not back
+        is_first_round = not self._most_under_way
         self._most_under_way = self._most_under_way or _FIRST_REQUESTS
-        shortest = min(speed.pipe() / 4, max(speed.shortest_request(), 2**20))
-        size = int(max(min(speed.pipe(), missing) / connections, shortest))
-        return Plan(min(self._most_under_way, connections, int(speed.pipe() // max(size, 1))) - self.under_way, size)
+        most, pipe = min(self._most_under_way, connections), speed.pipe()
+        if is_first_round and not speed.saturated and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
+            # Requests that begin together end together, so the link would stand idle before a second round.
+            count = most - self.under_way  # of which one is cut short by the end of the file
+            return Plan(count, ceil_div(missing, max(count - 1, 1)))
+        shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
+        size = int(max(min(pipe, missing) / connections, shortest))
+        return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)
 
     def _refund(self, size: int) -> int:
         refund = min(size, self._debt)

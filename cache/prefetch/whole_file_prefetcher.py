@@ -1,13 +1,33 @@
 """Fetches a whole file when its policy says so, a few requests at a time."""
 
+import functools
+
 from warmfs.cache.fetch import requests
+from warmfs.cache.fetch.link_estimator import SHORTEST_HEDGE_DELAY
 from warmfs.cache.fetch.range_fetch import RangeFetch
 from warmfs.cache.fetch.services import FetchServices
 from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.prefetch.access_history import AccessHistory
 from warmfs.cache.spans import blocks_in_run, run_unit
 from warmfs.cache.task import CancelToken
-from warmfs.core.source import Source
+from warmfs.core.source import Reason, Source
+
+
+class _Part(RangeFetch):
+    """One request of a download. It may be long, so it is hedged early, and not twice while the first hedge works."""
+
+    download: "set[_Part]"  # the requests that are under way
+    _hedge: RangeFetch | None = None
+
+    def is_worth_a_hedge(self) -> bool:
+        if self._hedge is None:  # a reader that waits for one part will probably want this one too
+            return any(part.is_awaited() for part in self.download)
+        heard_at = self._hedge.silent_since
+        return self.is_awaited() and (heard_at is None or self.services.now() - heard_at > SHORTEST_HEDGE_DELAY)
+
+    def duplicate(self, reason: Reason) -> RangeFetch:
+        self._hedge = super().duplicate(reason)
+        return self._hedge
 
 
 class WholeFilePrefetcher:
@@ -19,6 +39,7 @@ class WholeFilePrefetcher:
     def __init__(self, services: FetchServices, history: AccessHistory, file: CachedFile, source: Source) -> None:
         self._services, self._history, self._file, self._source = services, history, file, source
         self._token = CancelToken()
+        self._parts: set[_Part] = set()
         self._own_misses = 0
         self._mostly_mine = False
         self._next = 0
@@ -51,9 +72,10 @@ class WholeFilePrefetcher:
             if not (run := self._next_run(blocks_in_run(size, file.block_size))):
                 policy.complete()
                 return
-            fetch = RangeFetch(services, self._source, self._token, "guess", file)
-            fetch.on_end = self._finished
-            requests.start(services.scheduler, fetch, [(index, None) for index in run])
+            part = _Part(services, self._source, self._token, "guess", file)
+            part.download, part.on_end = self._parts, functools.partial(self._finished, part)
+            requests.start(services.scheduler, part, [(index, None) for index in run])
+            self._parts.add(part)
             policy.started(len(run) * file.block_size)
 
     def _next_run(self, length: int) -> list[int]:
@@ -69,7 +91,8 @@ class WholeFilePrefetcher:
                 break
         return run
 
-    def _finished(self, unfetched_blocks: int) -> None:
+    def _finished(self, part: _Part, unfetched_blocks: int) -> None:
+        self._parts.discard(part)
         self._history.policy(self._file).finished(unfetched_blocks * self._file.block_size)
         if not unfetched_blocks:
             self._go_on()

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 import warmfs
@@ -97,3 +99,45 @@ def test_a_request_that_is_being_retried_is_not_hedged(store, client, stall):
     store.before_read = in_turn(reset, stall)
     assert client.read("fake://f", LATE, BLOCK) == DATA[LATE : LATE + BLOCK]
     assert len(store.reads) == 2
+
+
+@pytest.fixture
+def download(store, simulated_client, stall):
+    """An open file whose download has just begun, and the offset at which one request of it has stalled."""
+    client, late = simulated_client(block_size=2**16, stat_max_age="1h"), []
+    for number in range(40):
+        client.read(store.put(f"earns-hedges/{chr(65 + number)}", b"x"))
+
+    def stall_one_long_request(path, offset, size):
+        if size > 2**20 and offset > 2**23 and not late:
+            late.append(offset)
+            stall()
+
+    store.before_read = stall_one_long_request
+    store.before_piece = lambda path, offset: store.elapse(2e-4 * bool(late))
+    with client.open(store.put("big", bytes(2**25))) as file:
+        offsets = iter(random.Random(0).sample(range(2**17, 2**25, 2**17), 40))
+        while not late:
+            file.pread(next(offsets), 10)
+        yield file, late[0]
+
+
+def requests_from(store, offset):
+    return sum(each[1] == offset and each[0] == "big" for each in store.reads)
+
+
+def test_a_late_part_of_a_whole_file_is_hedged_while_the_reader_waits_for_another(store, simulation, download):
+    file, late = download
+    simulation.run_for(0.2)
+    assert requests_from(store, late) == 1
+    offset, size = next((at, size) for _, at, size in store.reads if size > 2**20 and at != late)
+    file.pread(offset + size - 1, 1)
+    assert requests_from(store, late) == 2
+
+
+def test_a_part_whose_hedge_is_arriving_gets_no_second(store, simulation, download):
+    file, late = download
+    size = next(size for _, at, size in store.reads if at == late)
+    file.pread(late + size - 1, 1)
+    assert simulation.now() < STALL
+    assert sum(late <= at < late + size and length > 2**16 for _, at, length in store.reads) == 2

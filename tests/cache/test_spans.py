@@ -44,7 +44,7 @@ def test_spans_hold_each_wanted_block_once_and_little_else(ranges, longest):
 @given(st.integers(0, 10**6), st.integers(1, 2**30), st.integers(1, 64))
 def test_a_request_is_never_empty_or_overlong(amount, block_size, connections):
     assert 1 <= run_length(amount, block_size, connections) <= longest_run(block_size)
-    assert 1 <= blocks_in_run(amount * 100, block_size) <= longest_run(block_size)
+    assert 1 <= blocks_in_run(amount * 100, block_size) <= 3 * longest_run(block_size)
 
 
 def test_a_large_read_is_spread_over_connections_and_a_small_one_is_not():

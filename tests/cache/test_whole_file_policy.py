@@ -128,3 +128,23 @@ def test_waste_over_many_files_is_bounded(most_reads):
 def test_downloads_that_pay_off_go_on():
     budget = PrefetchBudget()
     assert all(visit(budget, 200 * MIB, 100) for _ in range(20))
+
+
+def after_misses(count):
+    policy = WholeFilePolicy(PrefetchBudget())
+    for _ in range(count):
+        policy.missed(BLOCK)
+    return policy
+
+
+def test_the_probe_comes_before_the_download_is_due():
+    assumed = Speed(0.03, 40e6, 400e6, saturated=False, probed=False)
+    assert after_misses(5).plan(200 * MIB, assumed, CONNECTIONS).requests == 4
+    assert after_misses(5).plan(200 * MIB, assumed._replace(probed=True), CONNECTIONS).requests == 0
+
+
+@pytest.mark.parametrize(("total", "saturated", "fits"), [(9e8, False, True), (9e8, True, False), (3e8, False, False)])
+def test_a_download_that_a_free_link_soon_carries_is_asked_for_in_one_round(total, saturated, fits):
+    requests, size = after_misses(20).plan(150 * MIB, Speed(0.03, 90e6, total, saturated, probed=True), 12)
+    assert requests > 0
+    assert (requests * size >= 150 * MIB) == fits
