@@ -6,7 +6,7 @@ Any thread may call a tier, and it never raises for a fault of its own: that is 
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from warmfs.cache.task import CancelToken
@@ -95,8 +95,12 @@ class TierFile:
         return []
 
     def has_long(self, index: int) -> bool:
-        """Whether a distant tier has the block, and it is too long for `load`. Then `readinto` brings it."""
+        """Whether a distant tier has the block, and it is too long for `load`. Then `read_in_parts` brings it."""
         return False
+
+    def read_in_parts(self, index: int, view: memoryview) -> Iterator[bool | None]:
+        """As `readinto`, a round trip at a time. It gives None after each, and then the result."""
+        yield False
 
     def claim(self, blocks: range) -> range:
         """Tells the tier's other users that these blocks are being downloaded here, without waiting for them.

@@ -56,8 +56,7 @@ class SharedFetch(BlockDownload):
         """Gets some of the blocks, or the right to. False if it must wait for someone else."""
         file, tier, proofs, mutex = self.file, self.file.shared_tier, self.services.proofs, self.table.mutex
         if mutex.run(proofs.holds, self.source, file.info, self.services.now()):
-            if self._in_tier(lambda: self._load_long(blocks.start)):
-                yield None
+            if self._in_tier(lambda: tier.has_long(blocks.start)) and (yield from self._load_long(blocks.start)):
                 return True
             is_fragment = self._by_index[blocks.start].span is not None
             if pieces := self._in_tier(lambda: tier.load(blocks, or_fragment=is_fragment)):
@@ -82,14 +81,14 @@ class SharedFetch(BlockDownload):
         body.close()
         return body.info
 
-    def _load_long(self, index: int) -> bool:
+    def _load_long(self, index: int) -> TaskSteps[bool]:
         """Reads a large block from the shared tier straight into its buffer."""
         file, mutex = self.file, self.table.mutex
-        if not (tier := file.shared_tier).has_long(index):
-            return False
         (block,) = mutex.run(self.table.memory.reserve, self, file, index)
-        block.state = GUESSED
-        if loaded := tier.readinto(index, block.view()):
+        block.state, parts = GUESSED, file.shared_tier.read_in_parts(index, block.view())
+        while (loaded := self._in_tier(parts.__next__)) is None:
+            yield None
+        if loaded:
             self._save(self._claims, file.tier, [block])
         mutex.run(self._deliver, [block] if loaded else [], True)
         return loaded

@@ -188,19 +188,20 @@ class MemoryTier:
             self._evict_spent(self._disposable)
         self.make_room(most * size)
         if not self._pool.has_free(size) and address_space.is_below(_ADDRESS_SPACE_TO_LEAVE):
-            self._shrink(self._cost() * 7 // 8)
+            self._shrink(self._cost() * 7 // 8, size)
         try:
             return self._pool.take(size, most, whole_blocks=whole)
         except OSError:
-            self._shrink(self._cost() // 2)
+            self._shrink(self._cost() // 2, size)
             self._pool.release_idle()
         try:
             return self._pool.take(size, most)
         except OSError as error:
             raise MemoryError(f"no memory is left for a block of {size} bytes") from error
 
-    def _shrink(self, max_bytes: int) -> None:
-        self.max_bytes = min(self.max_bytes, max(max_bytes, _SMALLEST_SHRUNK))
+    def _shrink(self, max_bytes: int, block_size: int) -> None:
+        """Not below one block, or each small read would fetch its block again."""
+        self.max_bytes = min(self.max_bytes, max(max_bytes, _SMALLEST_SHRUNK, cost_of_one_block(block_size)))
         self.make_room()
 
     def _least_recently_used(self) -> Block:

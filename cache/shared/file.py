@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from warmfs.cache.shared import layout
 from warmfs.cache.shared.leases import taking
@@ -12,11 +12,11 @@ from warmfs.cache.spans import blocks_of, first_run
 from warmfs.cache.tier import Loan, Piece, TierFile, Unlock
 from warmfs.core.file_info import FileInfo
 from warmfs.core.metrics import Recorder
+from warmfs.core.process import address_space
 from warmfs.core.source import FileKey
 from warmfs.core.sync.completion import Completion
 
 _HIT, _MISS = ("lookups_total", "shared", "hit"), ("lookups_total", "shared", "miss")
-_PART = 2**20
 
 
 class SharedFile(TierFile):
@@ -59,23 +59,24 @@ class SharedFile(TierFile):
     def has_long(self, index: int) -> bool:
         return self._is_long(index) and self._server.run([("TYPE", self._keys[index])]) == [b"string"]
 
-    def readinto(self, index: int, view: memoryview) -> bool:
-        """A part at a time, since a reply is copied several times outside the memory budget."""
-        key, filled = self._keys[index], 0
-        while filled < len(view):
-            size, first = min(len(view) - filled, _PART), layout.HEAD_SIZE + filled
-            if not (replies := self._server.run([("GETRANGE", key, first, first + size - 1)], size)):
-                return False
-            if len(replies[0]) != size:
+    def read_in_parts(self, index: int, view: memoryview) -> Iterator[bool | None]:
+        """A reply is copied several times outside the memory budget, so each is kept short."""
+        key, run, is_whole = self._keys[index], self._server.run, True
+        for at in range(0, len(view), BYTES_IN_A_CALL):
+            part, first = view[at : at + BYTES_IN_A_CALL], layout.HEAD_SIZE + at
+            replies = run([("GETRANGE", key, first, first + len(part) - 1)], len(part)) or [b""]
+            if not (is_whole := len(replies[0]) == len(part)):
                 break
-            view[filled : filled + size], filled = replies[0], filled + size
-        head, exists = self._server.run([("GETRANGE", key, 0, layout.HEAD_SIZE - 1), ("EXISTS", key)]) or (b"", 0)
-        is_hit = self._was_hit = filled == len(view) and head == layout.head_of(key, index * self._block_size, view)
+            part[:] = replies.pop()
+            yield None
+        asked = [("GETRANGE", key, 0, layout.HEAD_SIZE - 1), ("EXISTS", key), ("STRLEN", key)]
+        head, exists, length = run(asked) or (b"", 0, 0)
+        is_hit = self._was_hit = is_whole and head == layout.head_of(key, index * self._block_size, view)
         if is_hit:
             self._recorder.add(_HIT)
-        elif exists:  # else it has expired or been evicted meanwhile
+        elif exists and (is_whole or length != layout.HEAD_SIZE + len(view)):  # else it was gone for a while
             self._discard(key)
-        return is_hit
+        yield is_hit
 
     def claim(self, blocks: range) -> range:
         """Not only leading blocks: a machine that finds those taken goes on to the first that are free."""
@@ -96,7 +97,7 @@ class SharedFile(TierFile):
         blocks = blocks_of(loan.offset, loan.offset + loan.size, self._block_size)
         self._recorder.add(_MISS, len(blocks))
         self._was_hit, leases = False, self._leases(blocks)
-        if self._server.takes_writes():
+        if self._may_write(loan):
             self._outbox.leases.arrived(leases)
             write = self._outbox.submit(functools.partial(self._add_saved, loan, leases), loan)
             write.on_done(functools.partial(self._outbox.leases.drop, leases))
@@ -104,7 +105,7 @@ class SharedFile(TierFile):
             self._outbox.remove(leases)
 
     def offer(self, loan: Loan) -> Completion[None] | None:
-        if not self._server.takes_writes():
+        if not self._may_write(loan):
             return None
         return self._outbox.submit(lambda batch: self._add_values(batch, batch.offered, loan), loan, is_vital=True)
 
@@ -112,6 +113,14 @@ class SharedFile(TierFile):
         write = self._outbox.submit(lambda batch: batch.values.setdefault(self._record, b""))
         if then:
             write.on_done(then)
+
+    def _may_write(self, loan: Loan) -> bool:
+        """Under `ulimit -v`, a block that waits to be written and its copy must leave room for the reader's next."""
+        if not self._server.takes_writes():
+            return False
+        if is_short := address_space.is_below(4 * loan.size):
+            self._server.report("too little address space is left to write to it")
+        return not is_short
 
     def _leases(self, indexes: Iterable[int]) -> list[bytes]:
         return [layout.lease_key(self._keys[index]) for index in indexes]
@@ -186,4 +195,7 @@ class SharedFile(TierFile):
                 values[key] = layout.encode(key, offset, piece)
             batch.values[self._record] = b""
 
-        loan.read(add)
+        try:
+            loan.read(add)
+        except (OSError, MemoryError) as error:  # the rest of the batch must still be sent, to end its leases
+            self._server.report(error)

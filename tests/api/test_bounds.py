@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
+import types
 
 import pytest
 
@@ -182,3 +183,10 @@ def test_with_few_threads_to_be_had_a_slow_host_delays_no_other_and_the_cache_gr
         print(client.metrics().value("cached_bytes") // MIB)
     """
     assert growth(program) >= 56
+
+
+def test_a_cache_that_is_short_of_address_space_still_holds_one_large_block(store, make_client, monkeypatch):
+    monkeypatch.setattr("warmfs.cache.memory.tier.address_space", types.SimpleNamespace(is_below=lambda size: True))
+    with store.client(make_client, block_size="32MiB", readahead="off").open(store.put("f", bytes(64 * MIB))) as file:
+        assert all(file.read(4 * MIB) == bytes(4 * MIB) for _ in range(16))
+    assert store.bytes_asked == 64 * MIB

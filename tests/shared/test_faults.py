@@ -1,8 +1,11 @@
 """Whatever is wrong with the server is a miss, a counter and one warning."""
 
 import contextlib
+import errno
+import itertools
 import pickle
 import signal
+import types
 import warnings
 
 import pytest
@@ -11,6 +14,7 @@ from tests.servers.fake_store import pattern
 from tests.servers.process import free_port, until
 from tests.shared.support import BLOCK, DATA, MIB, Clock, errors, fetched, fill, hits, settle
 from warmfs.cache.shared.health import Calls, Pause
+from warmfs.cache.shared.server import Server
 
 
 @contextlib.contextmanager
@@ -123,6 +127,57 @@ def test_so_is_one_that_is_long_enough_to_be_read_in_parts(machine, valkey, stor
         assert client.read(uri) == data
     assert (fetched(client), hits(client), errors(client)) == (3 * 2**20 + 1, 2, 1)
     assert valkey.call("GET", key) == good
+
+
+def between_parts(monkeypatch, action):
+    """Calls `action` with the count of each request for a part, before it is sent."""
+    run, counts = Server.run, itertools.count()
+
+    def hooked(server, commands, *args, **kwargs):
+        if commands[0][0] == "GETRANGE":
+            action(next(counts))
+        return run(server, commands, *args, **kwargs)
+
+    monkeypatch.setattr(Server, "run", hooked)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_value_that_is_stored_anew_between_parts_is_not_damaged(machine, valkey, store, monkeypatch):
+    fill(machine(valkey, block_size="3MiB"), uri := store.put("f", data := DATA * 2))
+    good = valkey.call("GET", key := valkey.block_keys()[0])
+    changes = {1: ("DEL", key), 2: ("SET", key, good)}
+    between_parts(monkeypatch, lambda count: count in changes and valkey.call(*changes[count]))
+    assert (client := machine(valkey, block_size="3MiB")).read(uri) == data
+    assert (fetched(client), errors(client)) == (1, 0)
+
+
+def test_each_part_that_arrives_counts_as_progress(machine, valkey, store, monkeypatch):
+    fill(machine(valkey, block_size="8MiB"), uri := store.put("f", data := DATA * 6))
+    services, began = (client := machine(valkey, block_size="8MiB"))._runtime.engine.services, []
+    between_parts(
+        monkeypatch,
+        lambda _: began.extend(filter(None, (each.in_tier_since for each in services.hedger._running.copy()))),
+    )
+    assert client.read(uri) == data
+    assert len(set(began)) == len(began) == 5
+
+
+def test_a_block_that_cannot_be_copied_for_the_server_ends_its_lease(machine, valkey, store, monkeypatch):
+    def no_room(*arguments):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr("warmfs.cache.shared.layout.encode", no_room)
+    with one_warning("allocate"), machine(valkey) as client:
+        assert client.read(store.put("f", DATA)) == DATA
+        settle(client)
+        assert [key for key in valkey.call("KEYS", "*:lease") if b"opened" not in key] == []
+
+
+def test_nothing_is_written_while_address_space_is_short(machine, valkey, store, monkeypatch):
+    monkeypatch.setattr("warmfs.cache.shared.file.address_space", types.SimpleNamespace(is_below=lambda size: True))
+    with one_warning("address space"), machine(valkey) as client:
+        assert client.read(store.put("f", DATA)) == DATA
+    assert valkey.block_keys() == []
 
 
 def test_a_key_of_another_type_is_a_miss_and_is_replaced(machine, valkey, store):
