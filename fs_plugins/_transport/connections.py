@@ -58,6 +58,8 @@ class Connection:
         self._awaits_tickets = hasattr(sock, "cipher")
 
     def send(self, head: bytes, body: memoryview | None) -> None:
+        if self.closed:  # TLS would still write to the descriptor, which may be another file's by now
+            raise self.broken("it was closed by this process")
         sock, self._just_sent = self._socket, True
         try:
             if not body and len(head) <= _RECORD // 4:  # it fits the empty send buffer, so there is no wait

@@ -1,6 +1,7 @@
 """The HTTP transport alone: framing, failures, the pool, proxies and TLS."""
 
 import contextlib
+import fcntl
 import gc
 import itertools
 import os
@@ -203,6 +204,19 @@ def test_a_response_closed_after_its_transport_leaves_no_socket(transport, fault
     with transport.request("GET", faulty.put("f", b"x"), {}):
         transport.close()
     assert faulty.wait_for_open(0)
+
+
+def test_a_closed_connection_sends_nothing_to_its_old_descriptor(transport, make_faulty, tmp_path):
+    get(transport, make_faulty(True).put("f", b"x"))
+    connection = transport._pool._idle.pop()
+    with (tmp_path / "other").open("wb") as other:
+        descriptor = connection._socket.fileno()
+        connection.close()
+        reused = fcntl.fcntl(other, fcntl.F_DUPFD, descriptor)
+        with pytest.raises(ConnectionError, match="closed by this process"):
+            connection.send(b"GET / HTTP/1.1\r\n\r\n", None)
+        os.close(reused)
+    assert (tmp_path / "other").read_bytes() == b""
 
 
 def traced_get(transport, url, trace):
