@@ -11,7 +11,7 @@ from warmfs.core.sync.completion import Event
 
 _BUSY = 0.7  # the share of the time for which the loop's thread ran
 _PAUSE = 0.00005  # seconds in which another thread can wake
-LOOK_EVERY, PAUSE_EVERY = 0.01, 0.0005
+LOOK_EVERY, PAUSE_EVERY = 0.01, 0.001  # uvloop runs a shorter timer at once
 
 
 class GilSharer:
