@@ -24,6 +24,13 @@ class AccessHistory:
         self.long_reads: set[object] = set()  # of several blocks, under way
         self._policies: weakref.WeakKeyDictionary[CachedFile, WholeFilePolicy] = weakref.WeakKeyDictionary()
         self._fragment_policies: weakref.WeakKeyDictionary[CachedFile, FragmentPolicy] = weakref.WeakKeyDictionary()
+        self._tried_archives: weakref.WeakSet[CachedFile] = weakref.WeakSet()
+
+    def may_try_member(self, archive: CachedFile) -> bool:
+        """True once for each file, since a reader of heads may open it anew for each. It needs no lock."""
+        is_first = archive not in self._tried_archives
+        self._tried_archives.add(archive)
+        return is_first
 
     def allows_fragment(self, file: CachedFile, is_second_miss: bool) -> bool:
         """Takes a scattered miss, and says whether it may fetch less than whole blocks. It needs no lock."""

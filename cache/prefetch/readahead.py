@@ -60,7 +60,9 @@ class Readahead:
             self._mutex = Mutex()
             self._streams = Streams(file.block_size)
             self._strides = Strides(file.block_size)
-            self._zip_members = ZipMembers(file.size or 0, file.peek, 2 * file.block_size)
+            self._zip_members = ZipMembers(
+                file.size or 0, file.peek, 2 * file.block_size, lambda: history.may_try_member(file)
+            )
             self._hints: list[Hints] = []  # one for each format, made on need
             self._whole_file: WholeFilePrefetcher | None = None
             self._tokens: dict[object, CancelToken] = {}  # by the stream or policy that they are for
@@ -135,7 +137,7 @@ class Readahead:
         usual_end = self._streams.expected_end(run_start, end)
         if usual_end is None or not run_start or self._mode != "auto" or self._one_shot:
             return usual_end
-        return max(self._zip_members.expected_end(run_start, usual_end) or usual_end, end)
+        return max(self._zip_members.expected_end(run_start, usual_end) or 0, usual_end)  # it may read the next too
 
     def _observe_deferred(self) -> None:
         self._is_catching_up = False  # first, so that a read that comes from now on starts another job

@@ -20,6 +20,7 @@ _PROBE_REQUESTS = 4
 _PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have stalled
 _FIRST_REQUESTS = 12
 _PIPES_IN_ONE_ROUND = 4
+_FEWEST_IN_ONE_ROUND = 8  # requests; fewer would be so long that a read of their last blocks is held up
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
 _REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
 
@@ -120,10 +121,10 @@ class WholeFilePolicy:
         is_first_round = not self._most_under_way
         self._most_under_way = self._most_under_way or _FIRST_REQUESTS
         most, pipe = min(self._most_under_way, connections), speed.pipe()
-        if is_first_round and not speed.saturated and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
+        is_wide = (count := most - self.under_way) >= _FEWEST_IN_ONE_ROUND and not speed.saturated
+        if is_first_round and is_wide and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
             # Requests that begin together end together, so the link would stand idle before a second round.
-            count = most - self.under_way  # of which one is cut short by the end of the file
-            return Plan(count, ceil_div(missing, max(count - 1, 1)))
+            return Plan(count, ceil_div(missing, count - 1))  # one is cut short by the end of the file
         shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(pipe, missing) / connections, shortest))
         return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)

@@ -1,6 +1,7 @@
 """Fetches a whole file when its policy says so, a few requests at a time."""
 
 import functools
+import math
 
 from warmfs.cache.fetch import requests
 from warmfs.cache.fetch.link_estimator import SHORTEST_HEDGE_DELAY
@@ -20,10 +21,14 @@ class _Part(RangeFetch):
     _hedge: RangeFetch | None = None
 
     def is_worth_a_hedge(self) -> bool:
-        if self._hedge is None:  # a reader that waits for one part will probably want this one too
-            return any(part.is_awaited() for part in self.download)
-        heard_at = self._hedge.silent_since
-        return self.is_awaited() and (heard_at is None or self.services.now() - heard_at > SHORTEST_HEDGE_DELAY)
+        lately = self.services.now() - SHORTEST_HEDGE_DELAY
+        if self._hedge:
+            return self.is_awaited() and (self._hedge.silent_since or 0) < lately
+        # A reader that waits for one part will probably want this one too. But if several are late, the link is full.
+        unanswered = [
+            part for part in self.download if not part.awaited_bytes and (part.silent_since or math.inf) < lately
+        ]
+        return any(part.is_awaited() for part in (self.download if unanswered == [self] else [self]))
 
     def duplicate(self, reason: Reason) -> RangeFetch:
         self._hedge = super().duplicate(reason)

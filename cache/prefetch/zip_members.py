@@ -1,6 +1,7 @@
 """Finds where a ZIP member ends, in a central directory that the reader has loaded. Pure: no I/O, clock or threads."""
 
 import struct
+from collections.abc import Callable
 
 from warmfs.cache.prefetch.hints import Peek
 
@@ -19,24 +20,25 @@ _HEAD = 2**15  # a reader that goes no further into its members may want only th
 class ZipMembers:
     """One handle's. Any thread may call it: a race only blurs a guess."""
 
-    def __init__(self, file_size: int, peek: Peek, longest: int) -> None:
-        """Members of more than `longest` bytes are left to the other policies."""
-        self._file_size, self._peek, self._longest = file_size, peek, longest
-        self._first: int | None = None  # the start of the first member that was found
-        self._last: tuple[int, int | None] = (-1, None)  # the last start that was looked up, and its end
+    def __init__(self, file_size: int, peek: Peek, longest: int, may_try: Callable[[], bool]) -> None:
+        """`may_try` says whether to fetch a member for a reader that has not shown yet how much of one it reads."""
+        self._file_size, self._peek, self._longest, self._may_try = file_size, peek, longest, may_try
+        self._enough = 0  # a reader that goes this far has read the last member through
+        self._last: tuple[int, int | None] = (-1, None)  # the last start that was looked up, and the answer
 
     def expected_end(self, start: int, usual_end: int) -> int | None:
-        """The end of the member at `start`, if there is one that will probably be read through.
+        """The end of the member at `start`, if it has at most `longest` bytes and will probably be read through.
 
         `usual_end` is where the reader's earlier seeks suggest that it will stop.
         """
-        if (last := self._last)[0] != start:
-            last = self._last = start, self._end_of(start)
-        if (end := last[1]) is None:
-            return None
-        self._first = self._first or start
-        is_read_through = start == self._first or usual_end - start > _HEAD
-        return end if is_read_through and end - start <= self._longest else None
+        if (last := self._last)[0] == start:
+            return last[1]
+        if end := self._end_of(start):
+            enough, self._enough = self._enough, max(end - start - _FRAMING, _HEAD)
+            if end - start > self._longest or not (usual_end - start >= enough if enough else self._may_try()):
+                end = None
+        self._last = start, end
+        return end
 
     def _end_of(self, start: int) -> int | None:
         """It searches for the offset, since parsing every entry would take longer than the request."""

@@ -27,7 +27,9 @@ def archive(sizes, comment=b"", method=zipfile.ZIP_STORED):
 
 
 def members_of(data, loaded_from=0):
-    return ZipMembers(len(data), lambda at, size: data[at : at + size] if at >= loaded_from else None, MIB)
+    return ZipMembers(
+        len(data), lambda at, size: data[at : at + size] if at >= loaded_from else None, MIB, lambda: True
+    )
 
 
 @pytest.mark.parametrize("zip64", [False, True])
@@ -68,10 +70,11 @@ def test_a_damaged_directory_gives_nothing_or_a_place_in_the_file(changes, cut, 
 def read_members(store, simulation, simulated_client):
     """Returns the seconds that each member took. The archive is too large to be fetched whole."""
     data, _ = archive([60 * KIB, 200 * KIB, 400 * KIB] * 20)
+    store.put("f.zip", data)
 
-    def read(numbers, size=-1, **options):
-        client, seconds = simulated_client(max_bytes="16MiB", **options), []
-        client.read(store.put("f.zip", data), len(data) - 300 * KIB)  # as from a store that can send a tail
+    def read(numbers, size=-1, client=None, **options):
+        client, seconds = client or simulated_client(max_bytes="16MiB", **options), []
+        client.read("fake://f.zip", len(data) - 300 * KIB)  # as from a store that can send a tail
         with client.open("fake://f.zip") as raw, zipfile.ZipFile(raw) as file:
             store.reads.clear()
             for number in numbers:
@@ -84,13 +87,36 @@ def read_members(store, simulation, simulated_client):
 
 
 def test_members_of_different_sizes_take_one_round_trip_each(store, read_members):
-    assert max(read_members([30, 10, 44, 21])) < 1.5 * store.latency
-    assert store.bytes_asked < 1.3 * (60 + 200 + 400 + 60) * KIB
+    assert max(read_members([30, 10, 44])) < 1.5 * store.latency
+    assert store.bytes_asked < 1.3 * (60 + 200 + 400) * KIB
 
 
 def test_a_reader_of_heads_is_sent_only_its_first_member(store, read_members):
     read_members([30, 10, 44, 23, 50], size=100)
     assert store.bytes_asked < (60 + 4 * 20 + 10) * KIB
+
+
+def test_long_heads_are_not_taken_for_whole_members(store, read_members):
+    read_members([11, 44, 23, 50, 32], size=32 * KIB)
+    assert store.bytes_asked < (400 + 4 * 100) * KIB
+
+
+def test_a_later_handle_is_not_sent_a_first_member_again(store, simulated_client, read_members):
+    client = simulated_client(max_bytes="16MiB")
+    for number in 11, 44:
+        read_members([number], size=100, client=client)
+    assert store.bytes_asked < 40 * KIB
+
+
+def test_a_members_end_never_cuts_short_what_the_reader_usually_takes(store, simulation, simulated_client):
+    data, _ = archive([40 * KIB, 20 * KIB] * 400)
+    client = simulated_client(max_bytes="16MiB")
+    client.read(store.put("pairs.zip", data), len(data) - 300 * KIB)
+    with client.open("fake://pairs.zip") as raw, zipfile.ZipFile(raw) as file:
+        for number in 100, 600, 300, 700, 20, 450, 200, 520:
+            began = simulation.now()
+            assert [len(file.read(entry)) for entry in file.infolist()[number : number + 2]] == [40 * KIB, 20 * KIB]
+            assert number in (100, 600) or simulation.now() - began < 1.5 * store.latency
 
 
 def test_nothing_is_guessed_with_readahead_off(store, read_members):

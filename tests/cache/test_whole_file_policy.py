@@ -148,3 +148,8 @@ def test_a_download_that_a_free_link_soon_carries_is_asked_for_in_one_round(tota
     requests, size = after_misses(20).plan(150 * MIB, Speed(0.03, 90e6, total, saturated, probed=True), 12)
     assert requests > 0
     assert (requests * size >= 150 * MIB) == fits
+
+
+def test_few_connections_take_several_rounds():
+    requests, size = after_misses(20).plan(60 * MIB, Speed(0.03, 90e6, 270e6, saturated=False, probed=True), 3)
+    assert 0 < requests * size < 30 * MIB
