@@ -200,9 +200,9 @@ class MemoryTier:
             raise MemoryError(f"no memory is left for a block of {size} bytes") from error
 
     def _shrink(self, max_bytes: int, block_size: int) -> None:
-        """Not below one block, or each small read would fetch its block again."""
+        """Makes room for a block. It stops at that block's size, or each small read would fetch its block again."""
         self.max_bytes = min(self.max_bytes, max(max_bytes, _SMALLEST_SHRUNK, cost_of_one_block(block_size)))
-        self.make_room()
+        self.make_room(block_size)
 
     def _least_recently_used(self) -> Block:
         while True:

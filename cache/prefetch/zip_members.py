@@ -14,7 +14,7 @@ _TAIL = 1024  # an archive with a longer comment is not recognised
 _LARGEST_DIRECTORY = 2 * 2**20  # about 2 ms of searching
 _MOST_FALSE_MATCHES = 32
 _FRAMING = 30 + 128  # the local header, and room for its padding and for a data descriptor
-_HEAD = 2**15  # a reader that goes no further into its members may want only their heads
+_HEAD = 2**15  # a member no longer than this is read through by readers of heads too
 
 
 class ZipMembers:
@@ -23,7 +23,7 @@ class ZipMembers:
     def __init__(self, file_size: int, peek: Peek, longest: int, may_try: Callable[[], bool]) -> None:
         """`may_try` says whether to fetch a member for a reader that has not shown yet how much of one it reads."""
         self._file_size, self._peek, self._longest, self._may_try = file_size, peek, longest, may_try
-        self._enough = 0  # a reader that goes this far has read the last member through
+        self._enough = 0  # a reader that goes this far has read the last long member through
         self._last: tuple[int, int | None] = (-1, None)  # the last start that was looked up, and the answer
 
     def expected_end(self, start: int, usual_end: int) -> int | None:
@@ -34,8 +34,10 @@ class ZipMembers:
         if (last := self._last)[0] == start:
             return last[1]
         if end := self._end_of(start):
-            enough, self._enough = self._enough, max(end - start - _FRAMING, _HEAD)
-            if end - start > self._longest or not (usual_end - start >= enough if enough else self._may_try()):
+            is_read_through = usual_end - start >= self._enough if self._enough else self._may_try()
+            if end - start > _HEAD:
+                self._enough = end - start - _FRAMING
+            if end - start > self._longest or not is_read_through:
                 end = None
         self._last = start, end
         return end

@@ -80,6 +80,8 @@ class SharedFile(TierFile):
 
     def claim(self, blocks: range) -> range:
         """Not only leading blocks: a machine that finds those taken goes on to the first that are free."""
+        if _lacks_room_for(self._block_size):
+            return blocks  # with no lease, since nobody should wait for blocks that will not be stored
         claimed, download = range(blocks.start, blocks.start), object()
         while (rest := self._keys.on_one_node(range(claimed.stop, blocks.stop))) and self._server.takes_writes():
             if (taken := self._take(rest, adjoining=bool(claimed))) is None:
@@ -115,10 +117,9 @@ class SharedFile(TierFile):
             write.on_done(then)
 
     def _may_write(self, loan: Loan) -> bool:
-        """Under `ulimit -v`, a block that waits to be written and its copy must leave room for the reader's next."""
         if not self._server.takes_writes():
             return False
-        if is_short := address_space.is_below(4 * loan.size):
+        if is_short := _lacks_room_for(loan.size):
             self._server.report("too little address space is left to write to it")
         return not is_short
 
@@ -199,3 +200,8 @@ class SharedFile(TierFile):
             loan.read(add)
         except (OSError, MemoryError) as error:  # the rest of the batch must still be sent, to end its leases
             self._server.report(error)
+
+
+def _lacks_room_for(size: int) -> bool:
+    """Under `ulimit -v`, a block that waits to be written and its copy must leave room for the reader's next."""
+    return address_space.is_below(4 * size)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
-import types
 
 import pytest
 
@@ -185,8 +184,17 @@ def test_with_few_threads_to_be_had_a_slow_host_delays_no_other_and_the_cache_gr
     assert growth(program) >= 56
 
 
-def test_a_cache_that_is_short_of_address_space_still_holds_one_large_block(store, make_client, monkeypatch):
-    monkeypatch.setattr("warmfs.cache.memory.tier.address_space", types.SimpleNamespace(is_below=lambda size: True))
-    with store.client(make_client, block_size="32MiB", readahead="off").open(store.put("f", bytes(64 * MIB))) as file:
-        assert all(file.read(4 * MIB) == bytes(4 * MIB) for _ in range(16))
-    assert store.bytes_asked == 64 * MIB
+@reads_proc
+@needs_the_usual_allocator
+def test_a_cache_with_address_space_for_one_large_block_fetches_each_once():
+    script = """
+        store = FakeStore()
+        client = store.client(block_size="64MiB", readahead="off")
+        with client.open(store.put("f", bytes(192 * MIB))) as file:
+            file.read(MIB)
+            resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + 50) * MIB, resource.RLIM_INFINITY))
+            while file.read(MIB):
+                pass
+        print(store.bytes_asked // MIB)
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", textwrap.dedent(MEASURING + script)])) == 192

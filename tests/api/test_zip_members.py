@@ -51,6 +51,12 @@ def test_a_directory_that_is_not_in_memory_is_not_used():
     assert members_of(data, spans[-1][1] + 1).expected_end(spans[5][0], FAR) is None
 
 
+def test_a_short_member_is_no_sign_that_members_are_read_through():
+    data, spans = archive([100, 400 * KIB, 2 * KIB, 400 * KIB])
+    members = members_of(data)
+    assert [bool(members.expected_end(start, start + 40 * KIB)) for start, _ in spans[1:]] == [True, False, False]
+
+
 def test_a_large_member_is_left_to_the_other_policies():
     data, spans = archive([100, 2 * MIB])
     assert members_of(data).expected_end(spans[1][0], FAR) is None

@@ -173,11 +173,13 @@ def test_a_block_that_cannot_be_copied_for_the_server_ends_its_lease(machine, va
         assert [key for key in valkey.call("KEYS", "*:lease") if b"opened" not in key] == []
 
 
-def test_nothing_is_written_while_address_space_is_short(machine, valkey, store, monkeypatch):
+def test_nothing_is_claimed_or_written_while_address_space_is_short(machine, valkey, store, monkeypatch):
     monkeypatch.setattr("warmfs.cache.shared.file.address_space", types.SimpleNamespace(is_below=lambda size: True))
+    leases = []
+    store.before_read = lambda *request: leases.extend(valkey.call("KEYS", "*[0-9]:lease"))
     with one_warning("address space"), machine(valkey) as client:
-        assert client.read(store.put("f", DATA)) == DATA
-    assert valkey.block_keys() == []
+        assert client.open(store.put("f", DATA)).read() == DATA
+    assert valkey.block_keys() == leases == []
 
 
 def test_a_key_of_another_type_is_a_miss_and_is_replaced(machine, valkey, store):
