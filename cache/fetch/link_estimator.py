@@ -54,11 +54,13 @@ class LinkEstimator:
         self._latencies: deque[float] = deque(maxlen=48)
         self._rates: deque[float] = deque(maxlen=16)  # of one connection, however many ran at once
         self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
-        self._hedge_credit = self._replies = 0
+        self._hedge_credit = self._replies = self._most_at_once = 0
         self._summary: tuple[float, Speed] | None = None  # when it was made; its total is the best that was seen
         self._widest, self._shortest_latency = 1.0, _LATENCY
 
-    def replied(self, latency: float) -> None:
+    def replied(self, latency: float, requests: int = 1) -> None:
+        """`requests` were under way, each on a connection of its own."""
+        self._most_at_once = max(self._most_at_once, requests)
         self._latencies.append(latency)
         self._replies += 1
         if self._replies <= 4:
@@ -90,7 +92,7 @@ class LinkEstimator:
         needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (latency / request_size + 1 / seen.single)
         per_connection = _SHORT_REQUESTS_PER_CONNECTION if request_size <= _SHORT_REQUEST else _REQUESTS_PER_CONNECTION
         paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // per_connection
-        return max(min(math.ceil(needed), paid_for), _FEWEST_CONNECTIONS)
+        return max(min(math.ceil(needed), max(paid_for, self._most_at_once)), _FEWEST_CONNECTIONS)
 
     def _seen(self, now: float) -> Speed:
         if (summary := self._summary) is None or abs(now - summary[0]) > _SUMMARY_LIFE:

@@ -76,9 +76,9 @@ class StoreFetch(Fetch):
         self.silent_since = now()
         self._proves_at = None if self.table.shared_tier is NO_TIER else self.silent_since
         yield from self._retrying(body.connect)
-        link.replied(body.latency)
         self._retried, self.silent_since = False, now()
         self._queued_at, self._requests_at_start = self.silent_since, self._requests_under_way()
+        link.replied(body.latency, self._requests_at_start)
         # A reply that came whole can only be timed together with its latency.
         self._timed_from = (now(), link.received) if body.streamed else (now() - body.latency, received)
         return body

@@ -74,6 +74,14 @@ def test_few_connections_are_opened_at_first_and_more_as_requests_pay_for_them()
     assert widths == sorted(widths)
 
 
+def test_guesses_may_use_the_connections_that_readers_have_opened():
+    link = LinkEstimator()
+    link.replied(0.03, 25)
+    link.replied(0.03, 1)
+    assert link.width(2**14, 0) == 25
+    assert link.width(8 * 2**20, 0) < 25
+
+
 def test_a_longer_latency_takes_more_connections_but_our_own_delays_do_not():
     near, far, loaded = (measured({1: 90e6}, latency) for latency in (0.03, 0.1, 0.03))
     for _ in range(25):
