@@ -1,11 +1,11 @@
 """One handle's reads of one version of a file, as steps that plan, submit and wait."""
 
-import heapq
 import io
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from warmfs.cache.direct_loads import is_long_and_quick, load_aligned, load_into, load_next
 from warmfs.cache.engine import Engine
 from warmfs.cache.fetch import requests
 from warmfs.cache.memory.blocks import DEMANDED, GUESSED, READ, SPENT, Block, CachedFile, PendingBlock, copy_if_cached
@@ -15,10 +15,9 @@ from warmfs.cache.prefetch.files.footprints import Visit
 from warmfs.cache.prefetch.readahead import Readahead
 from warmfs.cache.prefetch.scan_evictor import ScanEvictor
 from warmfs.cache.read_plan import Demand, ReadPlan
-from warmfs.cache.spans import BATCH, Span, batches, blocks_of, merged_spans, run_length, widened
+from warmfs.cache.spans import BATCH, Span, batches, blocks_of, in_file_order, merged_spans, run_length, widened
 from warmfs.cache.task import ReadSteps
 from warmfs.cache.tier import NO_TIER_FILE, Consume
-from warmfs.core.arithmetic import ceil_div
 from warmfs.core.file_info import LARGEST_FILE
 from warmfs.core.process import pages
 from warmfs.core.source import Source
@@ -102,13 +101,9 @@ class BlockReader:
         file, known = self.file, self.file.size
         end = min(LARGEST_FILE if size is None else offset + size, LARGEST_FILE if known is None else known)
         self._note(offset, end)
-        if self._starts_in_tier(offset, end):
-            if offset % file.block_size == end % file.block_size == 0:
-                blocks = blocks_of(offset, end, file.block_size)
-                if (data := file.tier.read_bytes(blocks)) is not None:
-                    self.engine.memory.misses += len(blocks)
-                    self.engine.memory.read += len(data)
-                    return data
+        if self._may_block and is_long_and_quick(file, offset, end):
+            if (data := load_aligned(self.engine.memory, file, offset, end)) is not None:
+                return data
             fill = self._copy_from_tier
         elif end - offset <= _LARGEST_JOIN:
             return (yield from self._joined(offset, end, end, run_start, token))
@@ -129,7 +124,8 @@ class BlockReader:
 
     def readinto(self, output: memoryview, offset: int, run_start: int) -> ReadSteps[int]:
         self._note(offset, end := offset + len(output))
-        fill = self._copy_from_tier if self._starts_in_tier(offset, end) else self._copy
+        is_direct = self._may_block and is_long_and_quick(self.file, offset, end)
+        fill = self._copy_from_tier if is_direct else self._copy
         # Each view is released, or an error's traceback would keep the buffer from being resized or freed.
         with output[:] as view:
             return (yield from fill(view, offset, run_start))
@@ -142,7 +138,7 @@ class BlockReader:
         engine, window = self.engine, 0
         if engine.table.cache_enabled and not file.sequential:
             window = self._readahead().window_limit()
-        order, spans, total = (yield from _in_file_order(ranges)), deque[Span](), 0
+        order, spans, total = (yield from in_file_order(ranges)), deque[Span](), 0
         for batch in batches(order) if window and file.size else ():
             merged = list(merged_spans([ranges[number] for number in batch], file.size or 0, file.block_size, window))
             spans += merged
@@ -262,17 +258,10 @@ class BlockReader:
         self, output: memoryview, offset: int, run_start: int, token: Demand | None = None
     ) -> ReadSteps[int]:
         """Whole blocks go from the lower tier straight to the caller: the system caches them for all processes."""
-        file, size = self.file, self.file.block_size
-        with output[: -offset % size] as head:
+        with output[: -offset % self.file.block_size] as head:
             filled = yield from self._copy(head, offset, run_start, token)
-        room = min(len(output), (file.size or 0) - offset)
-        while filled + size <= room:
-            with output[filled:room] as rest:
-                if not (count := file.tier.read_run((offset + filled) // size, rest)):
-                    break
-            filled += count * size
-            self.engine.memory.misses += count
-            self.engine.memory.read += count * size
+        with output[filled:] as rest:
+            filled += load_into(self.engine.memory, self.file, rest, offset + filled)
         if filled == len(output):
             return filled
         with output[filled:] as rest:
@@ -327,8 +316,8 @@ class BlockReader:
         waiter = None
         while read.index < min(stop, file.block_count):
             found: list[Block] | PendingBlock | None = None
-            if read.planned_to <= read.index and file.tier is not NO_TIER_FILE:
-                found = self._load(read, run_start)
+            if read.planned_to <= read.index and file.tier is not NO_TIER_FILE and self._may_block:
+                found = load_next(engine, file, read, run_start)
             if found is None:
                 found = engine.mutex.run(read.next_blocks, stop)
                 self._report(read, run_start)
@@ -362,44 +351,6 @@ class BlockReader:
             read.token.counted |= missed
             if file.block_count > 1:
                 self._readahead().observe(run_start, *read.span, missed)
-
-    def _may_load(self, index: int) -> bool:
-        file = self.file
-        return self._may_block and file.tier.is_quick() and index not in file.blocks and index not in file.pending
-
-    def _starts_in_tier(self, offset: int, end: int) -> bool:
-        """Whether a range is long, and its first whole block is quick to load."""
-        file, index = self.file, ceil_div(offset, self.file.block_size)
-        return end - offset >= 2 * file.block_size and self._may_load(index) and file.tier.has(index)
-
-    def _load(self, read: ReadPlan, run_start: int) -> list[Block] | None:
-        """Loads the read's next block from the lower tier, on this thread."""
-        engine, file, tier, index = self.engine, self.file, self.file.tier, read.index
-        if not self._may_load(index) or file.cached(index, read.span):
-            return None
-        if tier.has(index):
-            blocks = engine.mutex.run(engine.memory.reserve, read, file, index)
-            if not tier.readinto(index, blocks[0].view()):
-                return None
-        else:
-            is_at_an_end = engine.table.cache_enabled and index in (read.blocks[0], read.blocks[-1])
-            start, data = (is_at_an_end and tier.fragment(index)) or (0, b"")
-            if not data or not file.covers(span := (start, start + len(data)), index, read.span):
-                return None
-            blocks = engine.mutex.run(engine.memory.reserve_fragment, read, file, span)
-            blocks[0].view()[:] = data
-        engine.memory.misses += 1
-        if tier is file.tier:  # else the file was dropped meanwhile
-            engine.mutex.run(self._keep_loaded, blocks[0], run_start)
-        return blocks
-
-    def _keep_loaded(self, block: Block, run_start: int) -> None:
-        file, memory = self.file, self.engine.memory
-        memory.put(block)
-        scanning = block.index - run_start // file.block_size > _SCAN_BLOCKS
-        if scanning and (passed := file.blocks.get(block.index - _SCAN_BLOCKS)):
-            memory.spend(passed, dispose=True)
-        memory.make_room()
 
     def _mark_read(self, blocks: list[Block]) -> list[tuple[Block, bool]]:
         """Returns the blocks that nobody had read before, each with whether it was a guess."""
@@ -449,19 +400,3 @@ class BlockReader:
             engine.services.paused.leave(self.source)
             if file.download:
                 file.download.on_done(lambda: engine.mutex.post(engine.services.paused.leave, self.source))
-
-
-def _in_file_order(ranges: Sequence[tuple[int, int | None]]) -> ReadSteps[list[int]]:
-    """The numbers of the ranges, by offset. One call of `sorted` on very many would hold up an event loop."""
-    runs, order = [], list[int]()
-
-    def offset(number: int) -> int:
-        return ranges[number][0]
-
-    for batch in batches(range(len(ranges))):
-        runs.append(sorted(batch, key=offset))
-        yield None
-    for batch in batches(heapq.merge(*runs, key=offset)):
-        order += batch
-        yield None
-    return order

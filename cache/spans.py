@@ -1,8 +1,8 @@
 """Turns byte ranges into blocks, and blocks into requests of a good size."""
 
-import functools
+import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from warmfs.core.arithmetic import ceil_div, round_up
@@ -25,6 +25,22 @@ def batches(ranges: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(ranges)
     while batch := list(itertools.islice(remaining, RANGES_AT_ONCE)):
         yield batch
+
+
+def in_file_order(ranges: Sequence[tuple[int, int | None]]) -> Generator[None, None, list[int]]:
+    """The numbers of the ranges, by offset. One call of `sorted` on very many would hold up an event loop."""
+    runs, order = [], list[int]()
+
+    def offset(number: int) -> int:
+        return ranges[number][0]
+
+    for batch in batches(range(len(ranges))):
+        runs.append(sorted(batch, key=offset))
+        yield None
+    for batch in batches(heapq.merge(*runs, key=offset)):
+        order += batch
+        yield None
+    return order
 
 
 def blocks_of(offset: int, end: int, block_size: int) -> range:
@@ -64,7 +80,6 @@ def blocks_in_run(size: int, block_size: int) -> int:
     return min(round_up(blocks, run_unit(block_size)) if size >= _SHORTEST_RUN else blocks, 3 * longest_run(block_size))
 
 
-@functools.lru_cache(maxsize=256)
 def run_length(blocks: int, block_size: int, connections: int) -> int:
     """How many of `blocks` wanted blocks to ask for in one request."""
     unit = run_unit(block_size)
