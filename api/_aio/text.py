@@ -9,11 +9,10 @@ from typing import Any
 from warmfs._aio.file import AsyncFile
 from warmfs._files.modes import Mode
 from warmfs._files.positions import read_limit, size_limit
-from warmfs._loop import loops
+from warmfs._loop import loops, strings
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**17
-_PARTS = 64  # a long text grows by this fraction at a time, which bounds the copying if it cannot grow in place
 
 
 class _NotLoaded(Exception):
@@ -77,22 +76,17 @@ class AsyncTextReader(AsyncFile[str]):
         left = LARGEST_FILE if (limit := read_limit(size)) is None else limit
         if left <= _PIECE:
             return await self._take(self._text.read, left)
-        # One `join` of all the pieces would hold the loop for as long as it copies. CPython extends a local in place.
-        text, pieces, window = "", [], self._window
+        pieces, window = [], self._window
         before = self._mark, self._since, window.data, window.start, window.reaches_end
         try:
             while left and (piece := await self._take(self._text.read, min(left, _PIECE))):
                 pieces.append(piece)
                 left -= len(piece)
-                if len(pieces) * _PIECE * _PARTS >= len(text):
-                    text += "".join(pieces)
-                    pieces.clear()
-            text += "".join(pieces)
+            return await strings.join(pieces)
         except BaseException:
             self._mark, self._since, window.data, window.start, window.reaches_end = before
             self._undo()
             raise
-        return text
 
     async def readline(self, size: int | None = -1, /) -> str:
         self._check_open()

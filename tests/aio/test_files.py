@@ -7,13 +7,12 @@ import io
 import lzma
 import pickle
 import random
-import sys
-import tracemalloc
 
 import pytest
 
 import warmfs
 from tests.servers.fake_store import FakeStore, pattern
+from warmfs._loop import loops, strings
 
 BLOCK = 2**16
 DATA = pattern(12 * BLOCK + 5) + bytes(3 * BLOCK)
@@ -172,14 +171,22 @@ async def test_a_long_text_read_that_is_cancelled_leaves_the_position(aio, store
         assert await file.read() == TEXT[5:] + TEXT
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="CPython does not extend a string in place while it is traced")
-async def test_a_long_text_is_never_copied_in_one_step(aio, store):
-    async with aio.open(store.put("f", b"0123456789" * 3_000_000), "r") as file:
-        tracemalloc.start()
-        try:
-            text = await file.read()
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert text == "0123456789" * 3_000_000
-    assert peak < 1.5 * len(text)
+@pytest.mark.parametrize("late", ["x", "\x7f\x80", "\xff", "\xff\u0100", "\uffff\udc80", "é😀"], ids=ascii)
+async def test_a_long_text_is_the_same_str_whatever_character_comes_late(aio, store, late):
+    expected = "0123456789" * 150_000 + late + "end"
+    async with aio.open(
+        store.put("f", expected.encode(errors="surrogateescape")), "r", errors="surrogateescape"
+    ) as file:
+        text = await file.read()
+    assert (text == expected, hash(text), text.isascii()) == (True, hash(expected), expected.isascii())
+
+
+async def test_a_long_text_is_copied_a_piece_at_a_time(monkeypatch):
+    pieces, left = ["a" * 2**17] * 16 + ["😀"], set()
+
+    async def take_turns():
+        left.add(len(pieces))
+
+    monkeypatch.setattr(loops, "take_turns", take_turns)
+    assert await strings.join(pieces) == "a" * 2**21 + "😀"
+    assert left == set(range(18))
