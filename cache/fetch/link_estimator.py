@@ -16,6 +16,7 @@ _SAMPLES = 9  # for each degree of concurrency
 _RATE_TO_CARRY = 600e6  # about what one interpreter can decrypt; it is raised as more is seen
 _FEWEST_CONNECTIONS = 8
 _FIRST_CONNECTIONS = 12  # at the assumed latency; a longer one makes more handshakes worth their cost
+_CONNECTION_LIFE = 10.0  # seconds, for which a store is likely to keep an idle one open
 _REQUESTS_PER_CONNECTION = 16  # a TLS handshake costs as much as this many small requests
 _SHORT_REQUEST = 2**17  # these leave the interpreter idle, so a handshake delays nothing
 _SHORT_REQUESTS_PER_CONNECTION = 4
@@ -54,13 +55,17 @@ class LinkEstimator:
         self._latencies: deque[float] = deque(maxlen=48)
         self._rates: deque[float] = deque(maxlen=16)  # of one connection, however many ran at once
         self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
-        self._hedge_credit = self._replies = self._most_at_once = 0
+        self._hedge_credit = self._replies = 0
+        self._most_for_readers = (0, 0.0)  # connections at once, and when
         self._summary: tuple[float, Speed] | None = None  # when it was made; its total is the best that was seen
         self._widest, self._shortest_latency = 1.0, _LATENCY
 
-    def replied(self, latency: float, requests: int = 1) -> None:
-        """`requests` were under way, each on a connection of its own."""
-        self._most_at_once = max(self._most_at_once, requests)
+    def readers_used(self, connections: int, now: float) -> None:
+        """Takes how many requests that are no guesses were under way at once."""
+        if connections >= self._open_for_readers(now):
+            self._most_for_readers = connections, now
+
+    def replied(self, latency: float) -> None:
         self._latencies.append(latency)
         self._replies += 1
         if self._replies <= 4:
@@ -92,7 +97,13 @@ class LinkEstimator:
         needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (latency / request_size + 1 / seen.single)
         per_connection = _SHORT_REQUESTS_PER_CONNECTION if request_size <= _SHORT_REQUEST else _REQUESTS_PER_CONNECTION
         paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // per_connection
-        return max(min(math.ceil(needed), max(paid_for, self._most_at_once)), _FEWEST_CONNECTIONS)
+        # Once guesses work, the connections that several readers have opened would stand idle.
+        spare = max(self._open_for_readers(now) - 1, 0)
+        return max(min(math.ceil(needed), paid_for + spare), _FEWEST_CONNECTIONS)
+
+    def _open_for_readers(self, now: float) -> int:
+        connections, at = self._most_for_readers
+        return connections if now - at < _CONNECTION_LIFE else 0
 
     def _seen(self, now: float) -> Speed:
         if (summary := self._summary) is None or abs(now - summary[0]) > _SUMMARY_LIFE:

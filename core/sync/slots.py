@@ -83,6 +83,9 @@ class Slots:
     def held_for(self, host: Hashable) -> int:
         return state.held if (state := self._hosts.get(host)) else 0
 
+    def held_for_demand(self, host: Hashable) -> int:
+        return state.held - state.held_for_guesses if (state := self._hosts.get(host)) else 0
+
     def has_room_for_guess(self, host: Hashable) -> bool:
         """False while so many guesses wait that more would only be out of date by their turn."""
         return (state := self._hosts.get(host)) is None or len(state.guesses) < _MOST_WAITING_GUESSES

@@ -76,10 +76,16 @@ def test_few_connections_are_opened_at_first_and_more_as_requests_pay_for_them()
 
 def test_guesses_may_use_the_connections_that_readers_have_opened():
     link = LinkEstimator()
-    link.replied(0.03, 25)
-    link.replied(0.03, 1)
-    assert link.width(2**14, 0) == 25
-    assert link.width(8 * 2**20, 0) < 25
+    alone = link.width(2**14, 0)
+    link.readers_used(1, 0)
+    assert link.width(2**14, 0) == alone
+    link.readers_used(11, 0)
+    link.readers_used(2, 1)
+    assert link.width(2**14, 1) == alone + 10
+    assert link.width(8 * 2**20, 1) < alone + 10
+    assert link.width(2**14, 60) == alone  # they have been closed by then
+    link.readers_used(3, 60)
+    assert link.width(2**14, 60) == alone + 2
 
 
 def test_a_longer_latency_takes_more_connections_but_our_own_delays_do_not():
