@@ -43,7 +43,15 @@ class Claims:
 class BlockDownload(StoreFetch):
     """Each block is readable as soon as it has arrived."""
 
-    __slots__ = ("_claims", "_first_guess", "_shared_claims", "awaited_bytes", "duplicates", "in_tier_since")
+    __slots__ = (
+        "_claims",
+        "_duplicate",
+        "_first_guess",
+        "_shared_claims",
+        "awaited_bytes",
+        "duplicates",
+        "in_tier_since",
+    )
 
     def __init__(
         self, services: FetchServices, source: Source, token: CancelToken, reason: Reason, file: CachedFile | None
@@ -52,6 +60,7 @@ class BlockDownload(StoreFetch):
         if file:
             self.file = file
         self.awaited_bytes = self.duplicates = 0
+        self._duplicate: StoreFetch | None = None  # the latest
         self.in_tier_since: float | None = None
         self._first_guess = 0 if reason == "guess" else sys.maxsize  # the first block that nobody asked for
         self._claims, self._shared_claims = Claims(), Claims()

@@ -51,7 +51,7 @@ class Fetch(Task):
 
     def _end(self, error: BaseException | None) -> None:
         self.table.memory.release(self)
-        if (unfinished := self.blocks and self.remaining()) and not self.is_duplicate:
+        if (unfinished := self.remaining()) and not self.is_duplicate:
             self.token.error = self.token.error or error
             self.table.fail(self.file, unfinished, error)
         on_end, self.on_end = self.on_end, None

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from warmfs.cache.fetch.link_estimator import Speed
 from warmfs.cache.spans import blocks_of, fragment_of, run_length, widened
-from warmfs.core.file_info import LARGEST_FILE
 
 FOOTER = 2**16  # what readers of such formats ask for first
 _LONGEST = 4 * 2**20
@@ -28,8 +27,6 @@ def for_start(block_size: int) -> FirstRequest:
 
 def for_range(offset: int, size: int, block_size: int, smallest: int, measure: Callable[[], Speed]) -> FirstRequest:
     """The start of a range. `smallest` is the size of a fragment, or 0 for whole blocks."""
-    if offset == 0 and size == LARGEST_FILE:
-        return FirstRequest(block_size, 0, _most_blocks(block_size, measure) * block_size, is_awaited=True)
     if len(blocks := blocks_of(offset, offset + max(size, 1), block_size)) > 1:
         blocks = blocks[: _most_blocks(block_size, measure) + (offset % block_size > 0)]
     return for_span(offset, min(size, blocks.stop * block_size - offset), block_size, smallest)

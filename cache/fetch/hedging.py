@@ -22,6 +22,9 @@ class Hedgeable(Protocol):
 
     def is_awaited(self) -> bool: ...
 
+    def last_progress_of_duplicate(self) -> float | None:
+        """When the latest one last heard from the store, if it is waiting for it."""
+
     def is_worth_a_hedge(self) -> bool:
         """If it is late."""
 
@@ -76,5 +79,7 @@ class Hedger:
         since = fetch.silent_since
         if since is None or now - since < SHORTEST_HEDGE_DELAY or fetch.duplicates >= _MOST_HEDGES:
             return None
+        if (progress := fetch.last_progress_of_duplicate()) is not None and now - progress < SHORTEST_HEDGE_DELAY:
+            return None  # the first hedge is arriving
         delay = fetch.link.hedge_delay(fetch.awaited_bytes) if fetch.is_worth_a_hedge() else None
         return "hedge" if delay is not None and now - since >= delay * (1 + 2 * fetch.duplicates) else None

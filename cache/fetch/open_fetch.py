@@ -86,7 +86,7 @@ class OpenFetch(RangeFetch):
     def duplicate(self, reason: Reason) -> RangeFetch:
         if self.lookup.done:
             return super().duplicate(reason)
-        duplicate = OpenFetch(self.services, self.source, self.token, reason)
+        duplicate = self._duplicate = OpenFetch(self.services, self.source, self.token, reason)
         duplicate.lookup, duplicate.tokens, duplicate.is_duplicate = self.lookup, self.tokens, True
         return duplicate
 
@@ -95,7 +95,7 @@ class OpenFetch(RangeFetch):
         if not self.is_duplicate:
             lookup.asked_at = self.services.now()
             self.services.hedger.watch(self)
-            info = None if lookup.plan and self._is_unknown() else (yield from self._answer_without_bytes())
+            info = yield from self._answer_without_bytes()
         else:
             info = None if lookup.plan else (yield from self._stat())
         if info:
@@ -113,12 +113,6 @@ class OpenFetch(RangeFetch):
             self.token.error = error
             self.lookup.finish(error=error)
         super()._end(error)
-
-    def _is_unknown(self) -> bool:
-        """Whether there is nothing that could answer in the store's place, as for most small files."""
-        table = self.table
-        is_alone = table.tier is NO_TIER and table.shared_tier is NO_TIER
-        return is_alone and not (table.latest(self.key) or self.services.checks.may_inherit(self.source.stat_key))
 
     def _answer_without_bytes(self) -> TaskSteps[FileInfo | None]:
         """The file's info, from the lower tier or a stat. None if a request for the first bytes should give it."""

@@ -13,11 +13,14 @@ class RangeFetch(SharedFetch):
 
     __slots__ = ()
 
+    def last_progress_of_duplicate(self) -> float | None:
+        return self._duplicate.silent_since if self._duplicate else None
+
     def is_worth_a_hedge(self) -> bool:
         return self.is_awaited()
 
     def duplicate(self, reason: Reason) -> "RangeFetch":
-        duplicate = RangeFetch(self.services, self.source, self.token, reason, self.file)
+        duplicate = self._duplicate = RangeFetch(self.services, self.source, self.token, reason, self.file)
         duplicate.assign(self.blocks)
         duplicate.tokens, duplicate.is_duplicate = self.tokens, True
         return duplicate

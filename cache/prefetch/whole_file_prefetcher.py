@@ -11,28 +11,23 @@ from warmfs.cache.memory.blocks import CachedFile
 from warmfs.cache.prefetch.access_history import AccessHistory
 from warmfs.cache.spans import blocks_in_run, run_unit
 from warmfs.cache.task import CancelToken
-from warmfs.core.source import Reason, Source
+from warmfs.core.source import Source
 
 
 class _Part(RangeFetch):
-    """One request of a download. It may be long, so it is hedged early, and not twice while the first hedge works."""
+    """One request of a download. It may be long, so it is hedged early."""
 
     download: "set[_Part]"  # the requests that are under way
-    _hedge: RangeFetch | None = None
 
     def is_worth_a_hedge(self) -> bool:
+        if self.duplicates:
+            return self.is_awaited()
         lately = self.services.now() - SHORTEST_HEDGE_DELAY
-        if self._hedge:
-            return self.is_awaited() and (self._hedge.silent_since or 0) < lately
         # A reader that waits for one part will probably want this one too. But if several are late, the link is full.
         unanswered = [
             part for part in self.download if not part.awaited_bytes and (part.silent_since or math.inf) < lately
         ]
         return any(part.is_awaited() for part in (self.download if unanswered == [self] else [self]))
-
-    def duplicate(self, reason: Reason) -> RangeFetch:
-        self._hedge = super().duplicate(reason)
-        return self._hedge
 
 
 class WholeFilePrefetcher:

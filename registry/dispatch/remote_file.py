@@ -52,7 +52,7 @@ class RemoteFile:
     def identity(self) -> str | None:
         if Ability.IDENTITY in self.abilities:
             try:
-                return self.handle.call(lambda: self.handle.plugin.identity(self.path), self.path, self.uri)
+                return self.explained(lambda: self.handle.plugin.identity(self.path))
             except Error:  # a request will report it
                 return None
         return None

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from tests.processes.programs import finish, started
+from tests.processes.programs import MEASURING, finish, started
 from tests.servers.fake_store import pattern
 from tests.servers.faulty import Fault
 from warmfs.cache.memory.blocks import CachedFile
@@ -60,17 +60,6 @@ def test_bookkeeping_for_tiny_objects_levels_off(store, make_client):
     client.stat("fake://tiny2999")
     client.stat("fake://tiny2800")
     assert store.stats == ["tiny2800"]
-
-
-MEASURING = """
-        import resource
-        from tests.servers.fake_store import FakeStore
-
-        MIB = 2**20
-
-        def mib(name):
-            return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name)) // 1024
-"""
 
 
 def growth(program, **values):

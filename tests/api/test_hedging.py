@@ -69,6 +69,13 @@ def test_a_body_that_stalls_is_hedged_from_where_it_stopped(store, client, stall
     assert store.reads[-1] == ("f", LATE + 2 * BLOCK, 2 * BLOCK)
 
 
+def test_a_request_whose_hedge_is_arriving_gets_no_second(store, client, simulation, stall):
+    store.before_read = in_turn(stall)
+    store.before_piece = lambda path, offset: store.elapse(0.03)
+    assert client.read("fake://f", LATE, 20 * BLOCK) == DATA[LATE : LATE + 20 * BLOCK]
+    assert (len(store.reads), simulation.now() < STALL) == (2, True)
+
+
 def test_a_hedge_that_fails_does_not_fail_the_read(store, client, stall):
     def refuse():
         raise PermissionError(13, "refused")

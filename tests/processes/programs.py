@@ -40,6 +40,16 @@ def join(*children):
     assert [os.waitpid(child, 0)[1] for child in children] == [0] * len(children)
 """
 
+MEASURING = """
+        import resource
+        from tests.servers.fake_store import FakeStore
+
+        MIB = 2**20
+
+        def mib(name):
+            return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name)) // 1024
+"""
+
 
 @contextlib.contextmanager
 def started(program, **values):

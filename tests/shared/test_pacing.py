@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import warmfs
+from tests.processes.programs import MEASURING
 from tests.servers.fake_store import WAIT, Gate
 from tests.servers.process import until
 from tests.shared.support import BLOCK, DATA, KIB, settle
@@ -183,10 +184,6 @@ def test_a_plugin_may_wait_for_another_thread_that_prefetches(machine, valkey, s
 def test_large_blocks_are_written_and_read_within_the_memory_bound(valkey):
     script = """
         import sys
-        from tests.servers.fake_store import FakeStore
-
-        def mib(name):
-            return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name)) // 1024
 
         store, data = FakeStore(), b"x" * 2**25
         client = store.client(block_size="16MiB", max_bytes="128MiB", shared_cache=sys.argv[1])
@@ -196,5 +193,8 @@ def test_large_blocks_are_written_and_read_within_the_memory_bound(valkey):
         print(mib("VmHWM") - idle)
     """
     for _ in "cold", "warm":
-        assert int(subprocess.check_output([sys.executable, "-c", textwrap.dedent(script), valkey.url])) <= 128 + 100
+        assert (
+            int(subprocess.check_output([sys.executable, "-c", textwrap.dedent(MEASURING + script), valkey.url]))
+            <= 128 + 100
+        )
         assert len(valkey.block_keys()) == 24

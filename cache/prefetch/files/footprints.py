@@ -40,8 +40,6 @@ class Visit:
 
     def footprint(self, columns: Iterable[int] = ()) -> Footprint:
         size, unseen, head, rest = self._file_size, self._unseen, 0, []
-        if (0, size) in self._spans:
-            return Footprint(size, True)
         for start, end in sorted(self._spans):
             if start <= head + unseen and (head or not start or unseen):
                 head = max(head, end)
