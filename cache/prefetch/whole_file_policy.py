@@ -17,8 +17,6 @@ _PROBE_AT = 1 / 4  # so that the measurement is back by then
 _LONGEST_SHORT_VISIT = 16  # misses
 _MOST_FILES_IN_TURN = 64
 _PROBE_REQUESTS = 4
-_LARGEST_EARLY_PROBE = 1 / 32  # of the file; such a probe may come one miss before a download could
-_SHORTEST_PROBE = 2**18  # a request is for whole blocks
 _PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have stalled
 _FIRST_REQUESTS = 12
 _PIPES_IN_ONE_ROUND = 4
@@ -100,21 +98,15 @@ class WholeFilePolicy:
             self._budget.short_visit = min(self.misses, _LONGEST_SHORT_VISIT)
 
     def allows(self, file_size: int, missing: int, max_bytes: int) -> bool:
-        """Whether to ask for a plan. That is so one miss before a download may start, for the sake of a probe."""
         within_budget = missing <= max_bytes // 2 - self._budget.debt + self._earned
-        return self.misses >= self._fewest_misses() - 1 and file_size <= max_bytes // 2 and within_budget
+        fewest = _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)
+        return self.misses >= fewest and file_size <= max_bytes // 2 and within_budget
 
     def plan(self, missing: int, speed: Speed, connections: int) -> Plan:
         """What to request now, of a file that `allows` lets through."""
         time_on_misses = self.misses * speed.latency + self._missed_bytes / speed.single
         time_to_download = speed.latency + self._files_in_turn * missing / speed.total
         needs_probe = not speed.probed and self._probed_at is None
-        probe = Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
-        may_be_early = (
-            needs_probe and probe.requests * max(probe.size, _SHORTEST_PROBE) <= missing * _LARGEST_EARLY_PROBE
-        )
-        if self.misses < self._fewest_misses() and not may_be_early:
-            return Plan(0, 0)
         share = _PROBE_AT if needs_probe else _GO_ON_AT if self._most_under_way else _START_AT
         if time_on_misses < time_to_download * share:
             self._most_under_way = 0
@@ -122,7 +114,7 @@ class WholeFilePolicy:
         if needs_probe:
             # The total rate is an assumption until several connections have run at once, so measure it first.
             self._probed_at = self.misses
-            return probe
+            return Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
         needs_last = not speed.probed and self.misses < (self._probed_at or 0) + _PROBE_PATIENCE
         if not self._most_under_way and self.under_way > (0 if needs_last else 1):
             return Plan(0, 0)  # the measurement is not back
@@ -136,9 +128,6 @@ class WholeFilePolicy:
         shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(pipe, missing) / connections, shortest))
         return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)
-
-    def _fewest_misses(self) -> int:
-        return _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)
 
     def _refund(self, size: int) -> int:
         refund = min(size, self._debt)

@@ -83,13 +83,6 @@ def test_an_untried_line_is_probed_and_the_download_dropped_if_it_is_slow():
     assert policy.plan(200 * MIB, line(0.03, 12.5e6), CONNECTIONS).requests == 0
 
 
-@pytest.mark.parametrize(("size", "misses"), [(8 * MIB, 4), (200 * MIB, 3)])
-def test_only_a_probe_that_is_little_beside_the_file_comes_before_the_fourth_miss(size, misses):
-    policy, assumed = WholeFilePolicy(PrefetchBudget()), Speed(0.03, 90e6, 1250e6, saturated=False, probed=False)
-    assert misses_until_download(policy, size, assumed) == misses
-    assert (policy.plan(size, line(0.03, 1250e6), CONNECTIONS).requests > 0) == (misses == 4)
-
-
 def test_a_probe_that_has_shown_nothing_yet_is_waited_for_but_not_for_ever():
     policy, assumed = WholeFilePolicy(PrefetchBudget()), Speed(0.03, 12.5e6, 400e6, saturated=False, probed=False)
     for _ in range(8):
