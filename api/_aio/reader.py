@@ -6,11 +6,13 @@ from warmfs._aio.file import AsyncFile
 from warmfs._files.positions import read_limit, seek_target, size_limit
 from warmfs._files.version_pin import VersionPin
 from warmfs._loop import loops, reads
+from warmfs._loop.offload import in_thread
 from warmfs.cache.block_cache import check_range
 from warmfs.cache.block_reader import BlockReader
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _LINE_BATCH = 2**15
+_MOST_BATCHES_ON_A_LOOP = 64  # to join; on a thread, that releases the GIL
 
 
 class AsyncReader(AsyncFile[bytes]):
@@ -55,8 +57,10 @@ class AsyncReader(AsyncFile[bytes]):
             position += len(pieces[-1])
             if found:
                 break
+        is_long = len(pieces) > _MOST_BATCHES_ON_A_LOOP
+        line = await in_thread(lambda: b"".join(pieces)) if is_long else b"".join(pieces)
         self._position = position
-        return b"".join(pieces)
+        return line
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         self._check_open()

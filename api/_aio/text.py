@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from warmfs._aio.file import AsyncFile
@@ -76,21 +76,21 @@ class AsyncTextReader(AsyncFile[str]):
         left = LARGEST_FILE if (limit := read_limit(size)) is None else limit
         if left <= _PIECE:
             return await self._take(self._text.read, left)
-        pieces, window = [], self._window
-        before = self._mark, self._since, window.data, window.start, window.reaches_end
-        try:
+        pieces = []
+        with self._all_or_nothing():
             while left and (piece := await self._take(self._text.read, min(left, _PIECE))):
                 pieces.append(piece)
                 left -= len(piece)
             return await strings.join(pieces)
-        except BaseException:
-            self._mark, self._since, window.data, window.start, window.reaches_end = before
-            self._undo()
-            raise
 
     async def readline(self, size: int | None = -1, /) -> str:
         self._check_open()
-        return await self._take(self._text.readline, -1 if (limit := size_limit(size)) is None else limit)
+        left = LARGEST_FILE if (limit := size_limit(size)) is None else limit
+        line = await self._take(self._text.readline, min(left, _PIECE))
+        if len(line) < _PIECE:
+            return line
+        self._put_back(line)
+        return await self._long_line(left)
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
         self._check_open()
@@ -112,6 +112,35 @@ class AsyncTextReader(AsyncFile[str]):
     async def close(self) -> None:
         self.closed = True
         await self._below.close()
+
+    async def _long_line(self, left: int) -> str:
+        pieces = []
+        with self._all_or_nothing():
+            while left:
+                piece = await self._take(self._text.readline, size := min(left, _PIECE))
+                # Whether these end the line depends on `newline` and on what follows, which the wrapper knows.
+                while len(piece) == size < left and piece.endswith(("\r", "\n")):
+                    self._put_back(piece)
+                    piece = await self._take(self._text.readline, size := min(left, size + size // 8))
+                pieces.append(piece)
+                left = left - size if len(piece) == size else 0
+            return await strings.join(pieces)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        window = self._window
+        before = self._mark, self._since, window.data, window.start, window.reaches_end
+        try:
+            yield
+        except BaseException:
+            self._mark, self._since, window.data, window.start, window.reaches_end = before
+            self._undo()
+            raise
+
+    def _put_back(self, text: str) -> None:
+        """Undoes the last `_take`."""
+        self._since -= len(text)
+        self._undo()
 
     async def _take(self, read: Callable[[int], str], size: int) -> str:
         await loops.take_turns()

@@ -20,7 +20,7 @@ class _Calls(NamedTuple):
 
 
 async def join(pieces: list[str]) -> str:
-    """The pieces must be short. It takes them out of the list, so that the text is never in memory twice."""
+    """The pieces must be short. It empties the list as it goes, since freeing all at once would take long too."""
     if (length := sum(map(len, pieces))) <= _LONGEST_PLAIN_JOIN or not (calls := _calls()):
         return "".join(pieces)
     widest = 0
@@ -29,12 +29,15 @@ async def join(pieces: list[str]) -> str:
         await loops.take_turns()
     # CPython writes only to a `str` with one reference, and a debugger would add another to a local.
     holder = [calls.new(length, widest)]
-    while pieces:
-        piece = pieces.pop()
-        length -= len(piece)
-        calls.copy(id(holder[0]), length, piece, 0, len(piece))
-        await loops.take_turns()
-    return holder[0]
+    try:
+        while pieces:
+            piece = pieces.pop()
+            length -= len(piece)
+            calls.copy(id(holder[0]), length, piece, 0, len(piece))
+            await loops.take_turns()
+        return holder[0]
+    finally:
+        holder.clear()  # or a traceback could show the part that is not yet written, which is old memory
 
 
 def _largest_of_its_kind(text: str) -> int:

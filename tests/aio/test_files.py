@@ -181,6 +181,34 @@ async def test_a_long_text_is_the_same_str_whatever_character_comes_late(aio, st
     assert (text == expected, hash(text), text.isascii()) == (True, hash(expected), expected.isascii())
 
 
+@pytest.mark.parametrize("newline", [None, "", "\n", "\r", "\r\n"], ids=ascii)
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n", "\r\r\n"], ids=ascii)
+async def test_long_lines_end_where_a_plain_file_ends_them(aio, store, newline, end):
+    data = "".join("é" * length + end for length in (2**17 - 2, 2**17 - 1, 2**17, 2**18 - 1, 3, 2**17)).encode()
+    plain = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=newline)
+    async with aio.open(store.put("f", data), "r", newline=newline) as file:
+        for size in (-1, -1, 2**17, -1, 2**18, -1, -1, -1, -1):
+            assert (await file.readline(size) == plain.readline(size)) is True
+
+
+async def test_a_long_line_of_bytes_is_whole(aio, store):
+    async with aio.open(store.put("f", (line := b"x" * 3_000_000 + b"\n") + b"next")) as file:
+        assert (await file.readline() == line, await file.readline()) == (True, b"next")
+
+
+async def test_a_join_that_is_cancelled_leaves_no_unwritten_text_in_its_traceback(monkeypatch):
+    pieces = ["a" * 2**17] * 16
+
+    async def take_turns():
+        if len(pieces) < 16:
+            raise asyncio.CancelledError
+
+    monkeypatch.setattr(loops, "take_turns", take_turns)
+    with pytest.raises(asyncio.CancelledError) as caught:
+        await strings.join(pieces)
+    assert caught.traceback[1].locals["holder"] == []
+
+
 async def test_a_long_text_is_copied_a_piece_at_a_time(monkeypatch):
     pieces, left = ["a" * 2**17] * 16 + ["😀"], set()
 
