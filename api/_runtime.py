@@ -120,9 +120,7 @@ class Runtime:
     def _lower_tier(self, options: ClientOptions) -> Tier:
         if not (options.cache_dir and options.disk_max_bytes):
             return NO_TIER
-        module = forking.delaying_forks(
-            lambda: importlib.import_module("warmfs.cache.disk.tier")
-        )  # loads the hash library
+        module = forking.delaying_forks(lambda: importlib.import_module("warmfs.cache.disk.tier"))
         folder = os.path.abspath(os.path.expanduser(options.cache_dir.strip()))
         tier: Tier = module.DiskTier(folder, options.disk_max_bytes, self.recorder)
         return tier

@@ -34,6 +34,9 @@ def _restore(info: FileInfo, state: list[object]) -> None:
 FileInfo.__setstate__ = _restore  # type: ignore[attr-defined]  # the decorator of early 3.11 would replace a method
 
 
+FOLDER = FileInfo(size=0, is_dir=True)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Attributes:
     """What is stored with a file, and listings do not give: its media type, and the user's own metadata."""

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from warmfs.core.abilities import Ability
 from warmfs.core.errors import AlreadyExistsError, FileChangedError, IsDirectoryError, NotDirectoryError, NotFoundError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 from warmfs.core.sync.locks import Mutex, StalledError
-from warmfs.fs_plugins._objectstore.objects import FOLDER, as_folder
+from warmfs.fs_plugins._objectstore.objects import as_folder
 from warmfs.fs_plugins._objectstore.store import ObjectStore
 from warmfs.registry.appending import NOT_AT_VERSION, CheckedAppend
 from warmfs.registry.plugin import Reply, Writer

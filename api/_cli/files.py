@@ -10,7 +10,6 @@ from warmfs._internals import ClientInternals, has_wildcards
 from warmfs._locator import join
 from warmfs._ops.parallel import map_in_parallel
 from warmfs._ops.paths import WEB
-from warmfs._ops.tree import FOLDER
 from warmfs.core.errors import (
     Error,
     InvalidArgumentError,
@@ -19,7 +18,7 @@ from warmfs.core.errors import (
     ResourceExhaustedError,
     UnsupportedError,
 )
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 from warmfs.core.uri import is_below
 
 Described = tuple[str, FileInfo]

@@ -12,11 +12,11 @@ from warmfs._fsspec.displaced import passes_on
 from warmfs._fsspec.paths import is_one_path
 from warmfs._internals import has_wildcards
 from warmfs._locator import join
-from warmfs._ops.tree import FOLDER, MISSING, Entry
+from warmfs._ops.tree import MISSING, Entry
 from warmfs._ops.walking import Step, Walker
 from warmfs._storage_options.translation import CannotHonourError, cannot_honour
 from warmfs.core.errors import Error, InvalidArgumentError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 
 
 class ListingFileSystem(DescribingFileSystem):

@@ -15,8 +15,8 @@ from warmfs._mount.files import OpenFile
 from warmfs._mount.filesystem import Filesystem, Listing
 from warmfs._mount.inodes import serial_of
 from warmfs._mount.protocol import Operation
-from warmfs._ops.tree import FOLDER
 from warmfs.core import errors
+from warmfs.core.file_info import FOLDER
 
 log = logging.getLogger("warmfs")
 

@@ -2,10 +2,7 @@
 
 from warmfs._locator import Locator
 from warmfs._runtime import ResolvedUri
-from warmfs.core.errors import (
-    AlreadyExistsError,
-    NotFoundError,
-)
+from warmfs.core.errors import AlreadyExistsError, NotFoundError
 
 
 def mkdir(folder: ResolvedUri) -> None:

@@ -8,10 +8,10 @@ from urllib.parse import quote
 from warmfs._locator import Locator, join
 from warmfs._ops import listing
 from warmfs._ops.paths import WEB, as_file_name
-from warmfs._ops.tree import FOLDER, MISSING, Folder, Pairs
+from warmfs._ops.tree import MISSING, Folder, Pairs
 from warmfs._runtime import ResolvedUri
 from warmfs.core.errors import Error, InvalidArgumentError, NotFoundError, PermissionDeniedError, UnavailableError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 from warmfs.core.uri import UriLike
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
 from warmfs.registry.dispatch.remote_file import RemoteFile

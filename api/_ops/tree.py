@@ -24,10 +24,9 @@ from warmfs._ops.split_listing import SplitListing
 from warmfs._runtime import ResolvedUri
 from warmfs.core.abilities import Ability
 from warmfs.core.errors import NotDirectoryError, NotFoundError, PermissionDeniedError, UnsupportedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 
 MISSING = (NotFoundError, NotDirectoryError)
-FOLDER = FileInfo(size=0, is_dir=True)
 
 _LISTINGS_AT_ONCE = 16
 _FOLDERS_PER_ROUND = 256  # a round's listings are held in memory until all of them have arrived

@@ -14,11 +14,11 @@ from aiohttp import web
 from warmfs._files.version_pin import stat_with_size
 from warmfs._loop.offload import in_thread
 from warmfs._ops.subtree import TopMissingError
-from warmfs._ops.tree import FOLDER, MISSING, Pairs
+from warmfs._ops.tree import MISSING, Pairs
 from warmfs._serve.buckets import Bucket
 from warmfs._serve.documents import document, element, etag_of, time_of
 from warmfs._serve.refusals import Refusal
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 
 PARAMETERS = frozenset(
     (

@@ -12,7 +12,6 @@ from aiohttp import web
 from warmfs._files.version_pin import MOST_FRESH_STARTS, VersionPin, stat_with_size
 from warmfs._loop import reads
 from warmfs._loop.offload import in_thread
-from warmfs._ops.tree import FOLDER
 from warmfs._runtime import ResolvedUri
 from warmfs._serve.buckets import Bucket
 from warmfs._serve.conditions import bounds_in, is_unchanged, span_of
@@ -23,7 +22,7 @@ from warmfs._serve.refusals import Refusal, no_such_key, refusal_for
 from warmfs.cache.block_reader import BlockReader
 from warmfs.cache.read_plan import Demand
 from warmfs.core.errors import DataLossError, FileChangedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 
 _OVERRIDDEN = (
     "Cache-Control",

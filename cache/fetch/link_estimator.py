@@ -56,14 +56,14 @@ class LinkEstimator:
         self._rates: deque[float] = deque(maxlen=16)  # of one connection, however many ran at once
         self._by_concurrency: dict[int, deque[_Sample]] = {}  # keyed by the logarithm of the concurrency
         self._hedge_credit = self._replies = 0
-        self._most_for_readers = (0, 0.0)  # connections at once, and when
+        self._most_for_demand = (0, 0.0)  # connections at once, and when
         self._summary: tuple[float, Speed] | None = None  # when it was made; its total is the best that was seen
         self._widest, self._shortest_latency = 1.0, _LATENCY
 
-    def readers_used(self, connections: int, now: float) -> None:
+    def demand_used(self, connections: int, now: float) -> None:
         """Takes how many requests that are no guesses were under way at once."""
-        if connections >= self._open_for_readers(now):
-            self._most_for_readers = connections, now
+        if connections >= self._open_for_demand(now):
+            self._most_for_demand = connections, now
 
     def replied(self, latency: float) -> None:
         self._latencies.append(latency)
@@ -97,12 +97,12 @@ class LinkEstimator:
         needed = max(_RATE_TO_CARRY, 1.25 * seen.total) * (latency / request_size + 1 / seen.single)
         per_connection = _SHORT_REQUESTS_PER_CONNECTION if request_size <= _SHORT_REQUEST else _REQUESTS_PER_CONNECTION
         paid_for = int(_FIRST_CONNECTIONS * max(latency / _LATENCY, 1)) + self._replies // per_connection
-        # Once guesses work, the connections that several readers have opened would stand idle.
-        spare = max(self._open_for_readers(now) - 1, 0)
+        # Once guesses work, the connections that were opened for demand would stand idle.
+        spare = max(self._open_for_demand(now) - 1, 0)
         return max(min(math.ceil(needed), paid_for + spare), _FEWEST_CONNECTIONS)
 
-    def _open_for_readers(self, now: float) -> int:
-        connections, at = self._most_for_readers
+    def _open_for_demand(self, now: float) -> int:
+        connections, at = self._most_for_demand
         return connections if now - at < _CONNECTION_LIFE else 0
 
     def _seen(self, now: float) -> Speed:

@@ -79,7 +79,7 @@ class StoreFetch(Fetch):
         self._retried, self.silent_since = False, now()
         self._queued_at, self._requests_at_start = self.silent_since, self._requests_under_way()
         link.replied(body.latency)
-        link.readers_used(self.services.scheduler.slots.held_for_demand(self.host), self._queued_at)
+        link.demand_used(self.services.scheduler.slots.held_for_demand(self.host), self._queued_at)
         # A reply that came whole can only be timed together with its latency.
         self._timed_from = (now(), link.received) if body.streamed else (now() - body.latency, received)
         return body

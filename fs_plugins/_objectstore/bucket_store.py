@@ -18,9 +18,9 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.file_info import Attributes, FileInfo
+from warmfs.core.file_info import FOLDER, Attributes, FileInfo
 from warmfs.fs_plugins._objectstore.deleting import delete_paths
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, as_folder
+from warmfs.fs_plugins._objectstore.objects import Condition, Entry, Head, Location, as_folder
 from warmfs.fs_plugins._objectstore.paging import all_entries
 from warmfs.fs_plugins._objectstore.primitives import Primitives
 from warmfs.fs_plugins._transport.memo import Memo

@@ -7,8 +7,6 @@ from warmfs.core.errors import AlreadyExistsError, Error, FailedPreconditionErro
 from warmfs.core.file_info import FileInfo
 from warmfs.registry.appending import CHANGED, NOT_AT_VERSION
 
-FOLDER = FileInfo(size=0, is_dir=True)
-
 Entry = tuple[str, FileInfo]
 
 

@@ -12,10 +12,10 @@ from warmfs.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from warmfs.core.file_info import Attributes, FileInfo
+from warmfs.core.file_info import FOLDER, Attributes, FileInfo
 from warmfs.fs_plugins._objectstore import metadata
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Entry, Head, Location, Page
+from warmfs.fs_plugins._objectstore.objects import Condition, Entry, Head, Location, Page
 from warmfs.fs_plugins._transport.parser import content_length
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
 from warmfs.fs_plugins._transport.response import Response

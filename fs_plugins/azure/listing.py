@@ -6,8 +6,8 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from warmfs.core.errors import DataLossError, Error, UnavailableError
-from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Entry, Page
+from warmfs.core.file_info import FOLDER, FileInfo
+from warmfs.fs_plugins._objectstore.objects import Entry, Page
 from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 from warmfs.fs_plugins._transport.replies import parse_http_date
 from warmfs.fs_plugins.azure.requests import version_of

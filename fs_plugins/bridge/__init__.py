@@ -33,7 +33,6 @@ from warmfs.registry.retry import Context
 T = TypeVar("T")
 
 _LARGEST_READ = 8 * 2**20  # a reply is held whole, outside the cache's budget
-_SHORTEST_SECRET = 4  # masking anything shorter would garble messages and hide nothing
 _WRAPPERS = {
     *("warm", "blockcache", "cached", "filecache", "simplecache", "dask", "dir", "generic", "reference"),
     *("async_wrapper", "asyncwrapper", "asynclocal", "libarchive", "tar", "zip"),
@@ -181,7 +180,7 @@ class BridgeFileSystem(FileSystem):
         except Exception as error:
             known = self._session_kind.translate(error)
             password, cause = server.get("password"), cause_of(known)
-            if not password or len(password) < _SHORTEST_SECRET or password not in cause:
+            if not password or len(password) < typed_options.SHORTEST_SECRET or password not in cause:
                 if known is error:
                     raise
                 raise known from error

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from warmfs.core.errors import DataLossError, InvalidArgumentError, NotFoundError, UnavailableError, UnsupportedError
-from warmfs.core.file_info import Attributes, FileInfo
+from warmfs.core.file_info import FOLDER, Attributes, FileInfo
 from warmfs.fs_plugins._objectstore.bucket_store import BucketStore
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Condition, Head, Location, Page
+from warmfs.fs_plugins._objectstore.objects import Condition, Head, Location, Page
 from warmfs.fs_plugins._transport.replies import parse_http_date, range_reply
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.gcs.account import GcsOptions

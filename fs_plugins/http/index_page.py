@@ -7,14 +7,14 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from warmfs.core.errors import Error, PermissionDeniedError, UnsupportedError
-from warmfs.core.file_info import FileInfo
+from warmfs.core.file_info import FOLDER, FileInfo
 from warmfs.fs_plugins._transport.replies import status_error
 from warmfs.fs_plugins._transport.response import Response
 from warmfs.fs_plugins.http.urls import Target, follow
 
 _MAX_PAGE = 32 * 2**20
 _GENERATED = re.compile(rb"<title>\s*(Index of|Directory listing for) ", re.I)
-_FILE, _FOLDER = FileInfo(size=None), FileInfo(size=0, is_dir=True)
+_FILE = FileInfo(size=None)
 
 
 class IndexPage(NamedTuple):
@@ -68,7 +68,7 @@ def _entries_in(page: bytes, *folders: Target) -> dict[str, FileInfo]:
             for folder in folders:
                 name, is_folder = _name_below(folder, target)
                 if name and (is_folder or name not in entries):
-                    entries[name] = _FOLDER if is_folder else _FILE
+                    entries[name] = FOLDER if is_folder else _FILE
     return entries
 
 

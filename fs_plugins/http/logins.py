@@ -44,9 +44,8 @@ def netrc_logins() -> dict[str, str]:
             text = file.read(_MAX_NETRC + 1)
         if len(text) > _MAX_NETRC:
             raise OSError("it is longer than the limit of 1 MiB")
-        text = (
-            re.sub(r"(?m)^[ \t]*#.*", "", text) + "\n\n"
-        )  # after a blank line, the parser takes a comment for entries
+        # After a blank line, the parser would take a comment for entries.
+        text = re.sub(r"(?m)^[ \t]*#.*", "", text) + "\n\n"
         parsed: Any = netrc.netrc(os.devnull)
         parsed._parse(path, io.StringIO(text), False)  # the constructor opens the file itself, and chokes on a BOM
     except FileNotFoundError:

@@ -140,9 +140,7 @@ class Account:
         source = self._credentials()
         with _credential_errors():
             if isinstance(source, RefreshableCredentials) and source.refresh_needed():
-                found = forking.delaying_forks(
-                    source.get_frozen_credentials
-                )  # a refresh imports modules and uses OpenSSL
+                found = forking.delaying_forks(source.get_frozen_credentials)  # a refresh imports, and uses OpenSSL
             else:
                 found = source.get_frozen_credentials()
         if not VISIBLE.fullmatch(f"{found.access_key}{found.token}"):

@@ -10,8 +10,8 @@ from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
 from warmfs.core.errors import DataLossError, Error, UnavailableError
-from warmfs.core.file_info import FileInfo
-from warmfs.fs_plugins._objectstore.objects import FOLDER, Entry, Page
+from warmfs.core.file_info import FOLDER, FileInfo
+from warmfs.fs_plugins._objectstore.objects import Entry, Page
 from warmfs.fs_plugins._objectstore.xml_replies import parse_xml
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"

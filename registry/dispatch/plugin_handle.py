@@ -9,13 +9,11 @@ from warmfs.core.abilities import SAVING_REQUESTS, Ability
 from warmfs.core.errors import Error, FailedPreconditionError, cause_of, kind_of, printable
 from warmfs.core.process import forking, signals
 from warmfs.core.sync.once import Once
-from warmfs.registry.options import MASK, Options, specs_of
+from warmfs.registry.options import MASK, SHORTEST_SECRET, Options, specs_of
 from warmfs.registry.plugin import FileSystem
 from warmfs.registry.retry import Context
 
 T = TypeVar("T")
-
-_SHORTEST_SECRET = 4  # masking anything shorter would garble messages and hide nothing
 
 
 class PluginHandle:
@@ -86,7 +84,7 @@ class PluginHandle:
     def _secrets(self) -> Iterator[str]:
         for name, spec in specs_of(type(self.options)).items():
             if spec.secret:
-                yield from (text for text in _texts(getattr(self.options, name)) if len(text) >= _SHORTEST_SECRET)
+                yield from (text for text in _texts(getattr(self.options, name)) if len(text) >= SHORTEST_SECRET)
 
     def call(self, action: Callable[[], T], path: str, uri: str) -> T:
         """Runs `action`, explaining what it raises. What a signal handler raised meanwhile is raised unchanged."""

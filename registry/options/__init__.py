@@ -15,6 +15,7 @@ from warmfs.registry.options.values import ValueType, value_type
 
 _URL_WITH_SECRET = re.compile(r"\s*\w+://[^@?]*[@?]")
 MASK = "***"
+SHORTEST_SECRET = 4  # masking anything shorter would garble messages and hide nothing
 
 
 class Unset(enum.Enum):

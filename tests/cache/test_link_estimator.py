@@ -77,14 +77,14 @@ def test_few_connections_are_opened_at_first_and_more_as_requests_pay_for_them()
 def test_guesses_may_use_the_connections_that_readers_have_opened():
     link = LinkEstimator()
     alone = link.width(2**14, 0)
-    link.readers_used(1, 0)
+    link.demand_used(1, 0)
     assert link.width(2**14, 0) == alone
-    link.readers_used(11, 0)
-    link.readers_used(2, 1)
+    link.demand_used(11, 0)
+    link.demand_used(2, 1)
     assert link.width(2**14, 1) == alone + 10
     assert link.width(8 * 2**20, 1) < alone + 10
     assert link.width(2**14, 60) == alone  # they have been closed by then
-    link.readers_used(3, 60)
+    link.demand_used(3, 60)
     assert link.width(2**14, 60) == alone + 2
 
 
