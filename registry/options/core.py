@@ -57,7 +57,7 @@ class ClientOptions(Options):
     max_connections: int = option(
         64,
         description="Requests under way at once, shared fairly among hosts. "
-        "A host that has none may start one past the limit, and so may three more.",
+        "Past the limit, up to four hosts with no request under way may each start one.",
         minimum=1,
         maximum=4096,
     )
@@ -76,8 +76,8 @@ class ScopedOptions(Options):
     )
     permission_max_age: Duration = option(
         "1h",
-        description="How long after a file was read a listing may confirm it, in place of a check of its own. "
-        "0 turns that off.",
+        description="For this long after a file was read, a listing can show that it is unchanged, "
+        "so that opening it needs no request. 0 turns that off.",
     )
     readahead: Literal["auto", "sequential", "off"] = option(
         "auto",
@@ -106,7 +106,9 @@ class ScopedOptions(Options):
     )
     version_id: str | None = option(None, description="The old version to read. No scope may set it.", per_file=True)
     metadata: Mapping[str, str] | None = option(
-        None, description="The user's metadata of a written file, on a store that keeps any.", per_file=True
+        None,
+        description="The user's metadata of a written file. A store that keeps none refuses it, in a scope too.",
+        per_file=True,
     )
 
 
