@@ -117,13 +117,15 @@ class AsyncTextReader(AsyncFile[str]):
         pieces = []
         with self._all_or_nothing():
             while left:
-                piece = await self._take(self._text.readline, size := min(left, _PIECE))
-                # Whether these end the line depends on `newline` and on what follows, which the wrapper knows.
-                while len(piece) == size < left and piece.endswith(("\r", "\n")):
+                piece = await self._take(self._text.readline, min(left, _PIECE))
+                if (goes_on := len(piece) == _PIECE) and piece.endswith(("\r", "\n")):
+                    # Whether that ends the line depends on `newline` and on what follows, so let the wrapper say.
                     self._put_back(piece)
-                    piece = await self._take(self._text.readline, size := min(left, size + size // 8))
-                pieces.append(piece)
-                left = left - size if len(piece) == size else 0
+                    piece = await self._take(self._text.readline, min(left, _PIECE + 2))
+                    if goes_on := len(piece) == _PIECE + 2:
+                        self._put_back(piece[_PIECE:])
+                pieces.append(piece[:_PIECE] if goes_on else piece)
+                left = left - _PIECE if goes_on else 0
             return await strings.join(pieces)
 
     @contextlib.contextmanager
@@ -138,7 +140,7 @@ class AsyncTextReader(AsyncFile[str]):
             raise
 
     def _put_back(self, text: str) -> None:
-        """Undoes the last `_take`."""
+        """Takes the end of what was last read."""
         self._since -= len(text)
         self._undo()
 
@@ -153,6 +155,9 @@ class AsyncTextReader(AsyncFile[str]):
                 return text
             except _NotLoaded:
                 self._undo()
+            except UnicodeError:  # the wrapper has dropped a chunk, so its position can no longer be reached again
+                self._undo()
+                raise
             await self._grow_window()
 
     def _undo(self) -> None:

@@ -5,6 +5,7 @@ it. Only CPython's C API can fill one `str` piece by piece.
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from warmfs._loop import loops
 from warmfs.core.process import forking
 
 _LONGEST_PLAIN_JOIN = 2**20  # characters, which take about a millisecond
+_FOUR_BYTES = re.compile(r"[\U00010000-\U0010ffff]")
 
 
 class _Calls(NamedTuple):
@@ -46,7 +48,7 @@ def _largest_of_its_kind(text: str) -> int:
         return 0x7F
     if len(text.encode("latin-1", "ignore")) == len(text):
         return 0xFF
-    return 0xFFFF if len(text.encode("utf-16-le", "surrogatepass")) == 2 * len(text) else 0x10FFFF
+    return 0x10FFFF if _FOUR_BYTES.search(text) else 0xFFFF
 
 
 @functools.cache

@@ -105,6 +105,18 @@ async def test_bad_text_and_bad_compressed_data_are_raised(aio, store):
             await file.read()
 
 
+async def test_text_that_cannot_be_decoded_is_never_skipped(aio, store):
+    async with aio.open(store.put("f", b"123456789\n" * 2000 + b"\xff\n" + b"123456789\n" * 48_000), "r") as file:
+        lines = []
+        for _ in range(2):
+            with pytest.raises(UnicodeDecodeError):  # noqa: PT012
+                async for line in file:
+                    lines.append(line)
+            assert 0 < file.tell() == 10 * len(lines) <= 20_000
+        await file.seek(20_002)
+        assert len(await file.read()) == 480_000
+
+
 async def test_a_handle_reads_one_version(aio, store):
     file = await aio.open(store.put("f", DATA), readahead="off")
     assert await file.pread(5, 5) == DATA[5:10]
