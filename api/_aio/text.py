@@ -13,6 +13,7 @@ from warmfs._loop import loops, strings
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**17
+_CHUNK = 2**13  # the least that a TextIOWrapper asks for
 
 
 class _NotLoaded(Exception):
@@ -28,7 +29,8 @@ class _Window(io.BufferedIOBase):
         self.sought = self._position = 0
 
     def read1(self, size: int = -1, /) -> bytes:
-        return self.read(min(size, max(self.start + len(self.data) - self._position, 1)))
+        """Chunks end at fixed places, so reading text again never decodes further than the first time did."""
+        return self.read(min(size, _CHUNK - self._position % _CHUNK))
 
     def read(self, size: int | None = -1, /) -> bytes:
         at, size = self._position - self.start, size or 0

@@ -105,8 +105,10 @@ async def test_bad_text_and_bad_compressed_data_are_raised(aio, store):
             await file.read()
 
 
-async def test_text_that_cannot_be_decoded_is_never_skipped(aio, store):
-    async with aio.open(store.put("f", b"123456789\n" * 2000 + b"\xff\n" + b"123456789\n" * 48_000), "r") as file:
+@pytest.mark.parametrize("first", ["123456789\n", "あいう\n"], ids=ascii)
+async def test_text_that_cannot_be_decoded_is_never_skipped(aio, store, first):
+    good = (first * 1000 + "123456789\n" * 1000).encode()
+    async with aio.open(store.put("f", good + b"\xff\n" + b"123456789\n" * 48_000), "r") as file:
         lines = []
         for _ in range(2):
             with pytest.raises(UnicodeDecodeError):  # noqa: PT012
