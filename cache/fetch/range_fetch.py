@@ -2,7 +2,6 @@
 
 from warmfs.cache.fetch.hedging import TIER_TIMEOUT
 from warmfs.cache.fetch.shared_fetch import FIRST_POLL, LONGEST_POLL, SharedFetch
-from warmfs.cache.memory.blocks import GUESSED
 from warmfs.cache.task import TaskSteps
 from warmfs.cache.tier import NO_TIER_FILE
 from warmfs.core.source import Reason
@@ -66,20 +65,15 @@ class RangeFetch(SharedFetch):
         return None if claimed and self._load(blocks.start) else claimed  # it may have been stored before the claim
 
     def _load(self, index: int) -> bool:
-        tier, mutex = self.file.tier, self.table.mutex
-        if not tier.has(index):
-            return self._by_index[index].span is not None and self._load_fragment(index)
-        (block,) = mutex.run(self.table.memory.reserve, self, self.file, index)
-        block.state = GUESSED
-        loaded = tier.readinto(index, block.view())
-        mutex.run(self._deliver, [block] if loaded else [], True)
-        return loaded
-
-    def _load_fragment(self, index: int) -> bool:
-        if (found := self.file.tier.fragment(index)) is None:
+        tier = self.file.tier
+        if tier.has(index):
+            (block,) = self._reserve_for_load(index)
+            loaded = tier.readinto(index, block.view())
+        elif self._by_index[index].span and (fragment := tier.fragment(index)):
+            start, data = fragment
+            (block,) = self._reserve_for_load(index, (start, start + len(data)))
+            block.view()[:], loaded = data, True
+        else:
             return False
-        start, data = found
-        (block,) = self.table.mutex.run(self.table.memory.reserve_fragment, self, self.file, (start, start + len(data)))
-        block.view()[:], block.state = data, GUESSED
-        self.table.mutex.run(self._deliver, [block], True)
-        return True
+        self.table.mutex.run(self._deliver, [block] if loaded else [], True)
+        return loaded

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from warmfs.cache.fetch.block_download import BlockDownload
-from warmfs.cache.memory.blocks import GUESSED
+from warmfs.cache.memory.blocks import GUESSED, Block
+from warmfs.cache.spans import Span
 from warmfs.cache.task import TaskSteps
 from warmfs.cache.tier import NO_TIER_FILE, Piece
 from warmfs.core.file_info import FileInfo
@@ -28,6 +29,17 @@ class SharedFetch(BlockDownload):
             return call()
         finally:
             self.in_tier_since = outer
+
+    def _reserve_for_load(self, index: int, span: Span | None = None, most: int = 1) -> list[Block]:
+        """Buffers for what a lower tier has: the fragment `span`, or else up to `most` blocks."""
+        mutex, memory = self.table.mutex, self.table.memory
+        if span:
+            blocks = mutex.run(memory.reserve_fragment, self, self.file, span)
+        else:
+            blocks = mutex.run(memory.reserve, self, self.file, index, most)
+        for block in blocks:
+            block.state = GUESSED
+        return blocks
 
     def _fetch_from_afar(self, among: range | None = None) -> TaskSteps[None]:
         """Brings the blocks that are left, from the shared tier while that works and else from the store."""
@@ -83,27 +95,24 @@ class SharedFetch(BlockDownload):
 
     def _load_long(self, index: int) -> TaskSteps[bool]:
         """Reads a large block from the shared tier straight into its buffer."""
-        file, mutex = self.file, self.table.mutex
-        (block,) = mutex.run(self.table.memory.reserve, self, file, index)
-        block.state, parts = GUESSED, file.shared_tier.read_in_parts(index, block.view())
+        (block,) = self._reserve_for_load(index)
+        parts = self.file.shared_tier.read_in_parts(index, block.view())
         while (loaded := self._in_tier(parts.__next__)) is None:
             yield None
         if loaded:
-            self._save(self._claims, file.tier, [block])
-        mutex.run(self._deliver, [block] if loaded else [], True)
+            self._save(self._claims, self.file.tier, [block])
+        self.table.mutex.run(self._deliver, [block] if loaded else [], True)
         return loaded
 
     def _keep(self, pieces: list[Piece]) -> None:
         """Delivers what the shared tier gave, and saves it on this machine."""
-        file, mutex, memory = self.file, self.table.mutex, self.table.memory
+        file = self.file
         while pieces:
             offset, data = pieces[0]
-            if len(data) < file.size_of(index := offset // file.block_size):
-                blocks = mutex.run(memory.reserve_fragment, self, file, (offset, offset + len(data)))
-            else:
-                blocks = mutex.run(memory.reserve, self, file, index, len(pieces))
+            is_fragment = len(data) < file.size_of(index := offset // file.block_size)
+            blocks = self._reserve_for_load(index, (offset, offset + len(data)) if is_fragment else None, len(pieces))
             for block, piece in zip(blocks, pieces, strict=False):
-                block.view()[:], block.state = piece.data, GUESSED
+                block.view()[:] = piece.data
             self._save(self._claims, file.tier, blocks)
-            mutex.run(self._deliver, blocks, True)
+            self.table.mutex.run(self._deliver, blocks, True)
             pieces = pieces[len(blocks) :]

@@ -83,7 +83,7 @@ class Readahead:
 
     def window_limit(self) -> int:
         """The most blocks that this handle may have on their way."""
-        return min(self.share(), (self._services.width(self._file.key) + 2) * longest_run(self._file.block_size))
+        return self._room_for(self._services.width(self._file.key) + 2)
 
     def worth_fetching(self, run_start: int, offset: int, end: int) -> Span | None:
         """What to fetch for a read that misses, if less than whole blocks. It takes no lock."""
@@ -131,6 +131,10 @@ class Readahead:
             return True
         self._mutex.post(self._close)
         return self.scanning
+
+    def _room_for(self, runs: int) -> int:
+        """The blocks in that many of the longest requests, as far as this handle's share allows."""
+        return min(self.share(), runs * longest_run(self._file.block_size))
 
     def _expected_end(self, run_start: int, end: int) -> int | None:
         """As that of `Streams`. It takes no lock."""
@@ -233,8 +237,7 @@ class Readahead:
         first = max(here, stream.guessed_to if stream in self._tokens else 0)
         others = sum(each.guessed_to > 0 and each in self._tokens for each in self._streams if each is not stream)
         # Requests that begin together end together. With no more queued behind them, the link would then be idle.
-        runs = _RUNS_PER_CONNECTION * width
-        blocks = min(window // size, min(self.share(), runs * longest_run(size)) // (others + 1))
+        blocks = min(window // size, self._room_for(_RUNS_PER_CONNECTION * width) // (others + 1))
         if first >= last or here + blocks < min(first + min(self._run_length, blocks // 2), last):
             return  # as on most reads: the window has no room for another run yet
         if (speed := services.link(file.key).speed(width, services.now())).saturated:
