@@ -7,6 +7,7 @@ import io
 import lzma
 import pickle
 import random
+import tracemalloc
 
 import pytest
 
@@ -232,3 +233,15 @@ async def test_a_long_text_is_copied_a_piece_at_a_time(monkeypatch):
     monkeypatch.setattr(loops, "take_turns", take_turns)
     assert await strings.join(pieces) == "a" * 2**21 + "😀"
     assert left == set(range(18))
+
+
+async def test_a_long_text_is_in_memory_at_most_twice(aio, store):
+    async with aio.open(store.put("f", b"0123456789" * 3_000_000), "r") as file:
+        tracemalloc.start()
+        try:
+            text = await file.read()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert len(text) == 30_000_000
+    assert peak < 2.2 * len(text)
