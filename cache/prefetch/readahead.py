@@ -158,8 +158,12 @@ class Readahead:
         if missed:  # its guesses were evicted, failed, or were another handle's and got cancelled
             stream.guessed_to = min(stream.guessed_to, ceil_div(end, file.block_size))
         self.scanning = self._guess(stream, window, offset, end, expected_end) or window > 0
+        if self.scanning or self._mode != "auto":
+            return
+        if not missed and run_start and end == file.size:
+            services.table.mutex.post(lambda: self._history.policy(file).footer_was_read())
         # A miss that the shared tier answers costs too little to be worth fetching the whole file.
-        if missed and not self.scanning and self._mode == "auto" and not file.shared_tier.is_warm():
+        if missed and not file.shared_tier.is_warm():
             self._whole_file = self._whole_file or WholeFilePrefetcher(services, self._history, file, self._source)
             blocks = blocks_of(offset, end, file.block_size)
             for span in [*[blocks[-1:]] * self._late_misses(), blocks]:  # an index read is of one block

@@ -21,6 +21,7 @@ _PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have sta
 _FIRST_REQUESTS = 12
 _PIPES_IN_ONE_ROUND = 4
 _FEWEST_IN_ONE_ROUND = 8  # requests; fewer would be so long that a read of their last blocks is held up
+_CUT_SHORT = 3  # requests of a round that may be: by the end of the file, the probe's blocks and the last miss
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
 _REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
 
@@ -54,6 +55,7 @@ class WholeFilePolicy:
         self.under_way = 0  # requests
         self._budget = budget
         self._missed_bytes = 0
+        self._footer_trips = 0  # at most one
         self._earned = 0
         self._debt = 0  # this file's part of the budget's
         self._probed_at: int | None = None  # the count of misses then
@@ -71,6 +73,10 @@ class WholeFilePolicy:
         self.misses += 1
         self._missed_bytes += size
         self._earned += _EARNED * size
+
+    def footer_was_read(self) -> None:
+        """Takes a read of the end that `open` foresaw. It cost a round trip like a miss, but starts no download."""
+        self._footer_trips = 1
 
     def used(self, size: int) -> bool:
         """Takes the first read of a prefetched block. False if this file has no debt left for it to repay."""
@@ -90,7 +96,8 @@ class WholeFilePolicy:
 
     def complete(self) -> None:
         """All of the file has been asked for. Should it be evicted, the count of misses starts again."""
-        self.misses = self._missed_bytes = self._earned = self._most_under_way = self._budget.short_visit = 0
+        self.misses = self._missed_bytes = self._footer_trips = 0
+        self._earned = self._most_under_way = self._budget.short_visit = 0
 
     def abandoned(self) -> None:
         """The reader has left. If that wastes a download, later files must be missed more often than this one was."""
@@ -99,14 +106,16 @@ class WholeFilePolicy:
 
     def allows(self, file_size: int, missing: int, max_bytes: int) -> bool:
         within_budget = missing <= max_bytes // 2 - self._budget.debt + self._earned
-        fewest = _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)
-        return self.misses >= fewest and file_size <= max_bytes // 2 and within_budget
+        trips = self.misses + self._footer_trips
+        return trips >= self._fewest_misses() and file_size <= max_bytes // 2 and within_budget
 
     def plan(self, missing: int, speed: Speed, connections: int) -> Plan:
         """What to request now, of a file that `allows` lets through."""
-        time_on_misses = self.misses * speed.latency + self._missed_bytes / speed.single
-        time_to_download = speed.latency + self._files_in_turn * missing / speed.total
         needs_probe = not speed.probed and self._probed_at is None
+        if self.misses < self._fewest_misses() and not (needs_probe and missing > speed.pipe()):
+            return Plan(0, 0)  # only a probe may go early, and only if it is a small part of the file
+        time_on_misses = (self.misses + self._footer_trips) * speed.latency + self._missed_bytes / speed.single
+        time_to_download = speed.latency + self._files_in_turn * missing / speed.total
         share = _PROBE_AT if needs_probe else _GO_ON_AT if self._most_under_way else _START_AT
         if time_on_misses < time_to_download * share:
             self._most_under_way = 0
@@ -121,13 +130,16 @@ class WholeFilePolicy:
         is_first_round = not self._most_under_way
         self._most_under_way = self._most_under_way or _FIRST_REQUESTS
         most, pipe = min(self._most_under_way, connections), speed.pipe()
-        is_wide = (count := most - self.under_way) >= _FEWEST_IN_ONE_ROUND and not speed.saturated
+        is_wide = most >= _FEWEST_IN_ONE_ROUND and not speed.saturated
         if is_first_round and is_wide and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
             # Requests that begin together end together, so the link would stand idle before a second round.
-            return Plan(count, ceil_div(missing, count - 1))  # one is cut short by the end of the file
+            return Plan(most + _CUT_SHORT, ceil_div(missing, most))
         shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(pipe, missing) / connections, shortest))
         return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)
+
+    def _fewest_misses(self) -> int:
+        return _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)
 
     def _refund(self, size: int) -> int:
         refund = min(size, self._debt)

@@ -125,6 +125,20 @@ def test_a_members_end_never_cuts_short_what_the_reader_usually_takes(store, sim
             assert number in (100, 600) or simulation.now() - began < 1.5 * store.latency
 
 
+def test_in_a_large_archive_the_third_member_tests_the_link_and_the_fourth_brings_the_rest(
+    fake_bucket, bucket_client, simulation
+):
+    data, _ = archive([100 * KIB] * 800)
+    client, asked = bucket_client(max_bytes="512MiB"), []
+    with client.open(fake_bucket.put("b/f.zip", data)) as raw, zipfile.ZipFile(raw) as file:
+        for number in 500, 90, 333, 610:
+            assert file.read(file.infolist()[number]) == pattern(100 * KIB, number)
+            simulation.settle()
+            asked.append(fake_bucket.bytes_asked)
+    assert asked[1] < MIB < asked[2] < 5 * MIB
+    assert len(data) <= asked[3] < len(data) + MIB
+
+
 def test_nothing_is_guessed_with_readahead_off(store, read_members):
     read_members([30], size=100, readahead="off")
     assert store.bytes_asked == 16 * KIB

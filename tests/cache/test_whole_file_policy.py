@@ -150,6 +150,27 @@ def test_a_download_that_a_free_link_soon_carries_is_asked_for_in_one_round(tota
     assert (requests * size >= 150 * MIB) == fits
 
 
+def test_one_round_spreads_the_file_over_all_connections_and_has_requests_to_spare():
+    requests, size = after_misses(20).plan(150 * MIB, Speed(0.03, 90e6, 9e8, saturated=False, probed=True), 10)
+    assert (requests, size) == (13, 15 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("misses", "size", "probed", "requests"),
+    [(2, 200 * MIB, False, 0), (3, 200 * MIB, False, 4), (3, 8 * MIB, False, 0), (3, 8 * MIB, True, 0)],
+)
+def test_a_footer_brings_forward_only_the_probe_of_a_large_file(misses, size, probed, requests):
+    policy, speed = after_misses(misses), Speed(0.03, 90e6, 1250e6, saturated=False, probed=probed)
+    policy.footer_was_read()
+    assert (policy.allows(size, size, BUDGET) and policy.plan(size, speed, CONNECTIONS).requests) == requests
+
+
+def test_a_footers_round_trip_counts_towards_the_download():
+    speed, plain, after_footer = line(0.03, 125e6), after_misses(0), after_misses(0)
+    after_footer.footer_was_read()
+    assert misses_until_download(after_footer, 200 * MIB, speed) == misses_until_download(plain, 200 * MIB, speed) - 1
+
+
 def test_few_connections_take_several_rounds():
     requests, size = after_misses(20).plan(60 * MIB, Speed(0.03, 90e6, 270e6, saturated=False, probed=True), 3)
     assert 0 < requests * size < 30 * MIB
