@@ -63,9 +63,8 @@ class AsyncTextReader(AsyncFile[str]):
 
     def __init__(self, below: AsyncFile[bytes], mode: Mode) -> None:
         super().__init__(below.name, "r")
-        self._below, self._window = below, _Window()
-        window: Any = self._window
-        self._text = io.TextIOWrapper(window, mode.encoding, mode.errors, mode.newline)
+        self._below, self._window, self._mode = below, _Window(), mode
+        self._text = self._wrap()
         self._mark = self._since = 0
         self._is_displaced = False  # the wrapper has yet to return to the position
 
@@ -77,10 +76,10 @@ class AsyncTextReader(AsyncFile[str]):
         self._check_open()
         left = LARGEST_FILE if (limit := read_limit(size)) is None else limit
         if left <= _PIECE:
-            return await self._take(self._text.read, left)
+            return await self._take(io.TextIOWrapper.read, left)
         pieces = []
         with self._all_or_nothing():
-            while left and (piece := await self._take(self._text.read, min(left, _PIECE))):
+            while left and (piece := await self._take(io.TextIOWrapper.read, min(left, _PIECE))):
                 pieces.append(piece)
                 left -= len(piece)
             return await strings.join(pieces)
@@ -88,7 +87,7 @@ class AsyncTextReader(AsyncFile[str]):
     async def readline(self, size: int | None = -1, /) -> str:
         self._check_open()
         left = LARGEST_FILE if (limit := size_limit(size)) is None else limit
-        line = await self._take(self._text.readline, min(left, _PIECE))
+        line = await self._take(io.TextIOWrapper.readline, min(left, _PIECE))
         if len(line) < _PIECE:
             return line
         self._put_back(line)
@@ -101,7 +100,7 @@ class AsyncTextReader(AsyncFile[str]):
         if whence == os.SEEK_CUR and not offset:
             return self.tell()
         try:
-            self._mark, self._is_displaced = self._text.seek(offset, whence), False
+            self._mark, self._is_displaced = self._seek(offset, whence), False
         except _NotLoaded:  # the position lies inside the bytes of one decoding step
             self._mark, self._is_displaced = offset, True
         self._since = 0
@@ -119,11 +118,11 @@ class AsyncTextReader(AsyncFile[str]):
         pieces = []
         with self._all_or_nothing():
             while left:
-                piece = await self._take(self._text.readline, min(left, _PIECE))
+                piece = await self._take(io.TextIOWrapper.readline, min(left, _PIECE))
                 if (goes_on := len(piece) == _PIECE) and piece.endswith(("\r", "\n")):
                     # Whether that ends the line depends on `newline` and on what follows, so let the wrapper say.
                     self._put_back(piece)
-                    piece = await self._take(self._text.readline, min(left, _PIECE + 2))
+                    piece = await self._take(io.TextIOWrapper.readline, min(left, _PIECE + 2))
                     if goes_on := len(piece) == _PIECE + 2:
                         self._put_back(piece[_PIECE:])
                 pieces.append(piece[:_PIECE] if goes_on else piece)
@@ -146,18 +145,20 @@ class AsyncTextReader(AsyncFile[str]):
         self._since -= len(text)
         self._undo()
 
-    async def _take(self, read: Callable[[int], str], size: int) -> str:
+    async def _take(self, read: "Callable[[io.TextIOWrapper, int], str]", size: int) -> str:
         await loops.take_turns()
         while True:
             try:
                 if self._is_displaced:
                     self._return_to_position()
-                text = read(size)
+                elif self._since > 2 * _PIECE:
+                    self._move_mark()
+                text = read(self._text, size)
                 self._since += len(text)
                 return text
             except _NotLoaded:
                 self._undo()
-            except UnicodeError:  # the wrapper has dropped a chunk, so its position can no longer be reached again
+            except Exception:  # of the decoder or its error handler, after which the wrapper has dropped a chunk
                 self._undo()
                 raise
             await self._grow_window()
@@ -168,12 +169,27 @@ class AsyncTextReader(AsyncFile[str]):
             self._return_to_position()
 
     def _return_to_position(self) -> None:
-        self._text.seek(self._mark)
+        self._seek(self._mark)
         self._text.read(self._since)
         if self._since > io.DEFAULT_BUFFER_SIZE:  # soon after a seek, CPython's `tell` can misjudge its own buffer
+            self._move_mark()
+        self._is_displaced = False
+
+    def _move_mark(self) -> None:
+        with contextlib.suppress(OverflowError):  # some states of ISO-2022 do not fit a position, so try later
             self._mark, self._since = self._text.tell(), 0
             self._text.seek(self._mark)
-        self._is_displaced = False
+
+    def _seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if not (position := self._text.seek(offset, whence)):
+            # That only resets the decoder, which leaves ISO-2022 inside an unknown escape.
+            self._text.detach()
+            self._text = self._wrap()
+        return position
+
+    def _wrap(self) -> io.TextIOWrapper:
+        window: Any = self._window
+        return io.TextIOWrapper(window, self._mode.encoding, self._mode.errors, self._mode.newline)
 
     async def _grow_window(self) -> None:
         """Drops what lies before the position, and at least doubles the rest."""

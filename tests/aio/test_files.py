@@ -2,6 +2,7 @@
 
 import asyncio
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -245,3 +246,42 @@ async def test_a_long_text_is_in_memory_at_most_twice(aio, store):
             tracemalloc.stop()
     assert len(text) == 30_000_000
     assert peak < 2.2 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "data"),
+    [
+        ("iso2022_kr", ("한국어 text\n" * 20_000).encode("iso2022_kr")),
+        ("iso2022_jp", ("\x1b[31m日本語 text\x1b[0m\n" * 10_000).encode("iso2022_jp")),
+        ("iso2022_jp", "日本語".encode("iso2022_jp") + b"\x1b" + b"x" * 200_000),
+    ],
+    ids=["shifted", "terminal colours", "stray escape"],
+)
+async def test_text_that_switches_character_sets_reads_as_from_a_plain_file(aio, store, encoding, data):
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding).readlines()
+    async with aio.open(store.put("f", data), "r", encoding=encoding) as file:
+        assert [line async for line in file] == lines
+        await file.seek(0)
+        assert await file.read() == "".join(lines)
+
+
+async def test_text_that_switches_character_sets_is_not_all_kept(aio, store):
+    data = ("한국어한국어한국어 a\n" * 200_000).encode("iso2022_kr")
+    async with aio.open(store.put("f", data), "r", encoding="iso2022_kr") as file:
+        while await file.read(1000):
+            assert len(file._window.data) < len(data) / 3
+
+
+async def test_any_error_of_a_handler_leaves_the_position(aio, store):
+    failures = [ValueError("not this time")]
+
+    def handler(error):
+        if failures:
+            raise failures.pop()
+        return "?", error.end
+
+    codecs.register_error("fails-once", handler)
+    async with aio.open(store.put("f", b"a" * 20_000 + b"\xff" + b"b" * 20_000), "r", errors="fails-once") as file:
+        with pytest.raises(ValueError, match="not this time"):
+            await file.read(30_000)
+        assert await file.read() == "a" * 20_000 + "?" + "b" * 20_000
