@@ -32,7 +32,7 @@ class PrefetchBudget:
     def __init__(self) -> None:
         self.debt = 0
         self.misses = 0  # in all files
-        self.short_visit = 0  # the misses of the last reader that left during a download, since one was completed
+        self.short_visit = 0  # the round trips of the last reader that wasted a download, since one was completed
 
     def repay(self, size: int) -> None:
         self.debt = max(self.debt - size, 0)
@@ -62,6 +62,8 @@ class WholeFilePolicy:
         self._missed_at = 0  # the budget's count of misses at this file's last
         self._files_in_turn = 1.0  # how many are being missed in turn with this one, and so would share the link
         self._most_under_way = 0  # 0 until the download has begun
+        self._reads_to_spare = 0.0  # until the download has saved as much time as it takes
+        self._trips_at_completion = 0
 
     def missed(self, size: int) -> None:
         """Takes a scattered read that had to fetch `size` bytes."""
@@ -80,6 +82,7 @@ class WholeFilePolicy:
 
     def used(self, size: int) -> bool:
         """Takes the first read of a prefetched block. False if this file has no debt left for it to repay."""
+        self._reads_to_spare -= 1
         return self._refund(_REFUND * size) > 0
 
     def started(self, size: int) -> None:
@@ -96,25 +99,31 @@ class WholeFilePolicy:
 
     def complete(self) -> None:
         """All of the file has been asked for. Should it be evicted, the count of misses starts again."""
+        self._trips_at_completion = self._trips()
         self.misses = self._missed_bytes = self._footer_trips = 0
         self._earned = self._most_under_way = self._budget.short_visit = 0
 
     def abandoned(self) -> None:
         """The reader has left. If that wastes a download, later files must be missed more often than this one was."""
-        if self.under_way:
-            self._budget.short_visit = min(self.misses, _LONGEST_SHORT_VISIT)
+        # A reader that has made good use of a download also tends to leave just before its last bytes.
+        is_little_used = self._debt > 0 and self._reads_to_spare > 0
+        if self.under_way and (self.misses or is_little_used):
+            trips = self._trips() if self.misses else self._trips_at_completion
+            self._budget.short_visit = min(trips, _LONGEST_SHORT_VISIT)
 
     def allows(self, file_size: int, missing: int, max_bytes: int) -> bool:
         within_budget = missing <= max_bytes // 2 - self._budget.debt + self._earned
-        trips = self.misses + self._footer_trips
-        return trips >= self._fewest_misses() and file_size <= max_bytes // 2 and within_budget
+        return self._trips() >= self._fewest_misses() and file_size <= max_bytes // 2 and within_budget
 
     def plan(self, missing: int, speed: Speed, connections: int) -> Plan:
         """What to request now, of a file that `allows` lets through."""
         needs_probe = not speed.probed and self._probed_at is None
-        if self.misses < self._fewest_misses() and not (needs_probe and missing > speed.pipe()):
-            return Plan(0, 0)  # only a probe may go early, and only if it is a small part of the file
-        time_on_misses = (self.misses + self._footer_trips) * speed.latency + self._missed_bytes / speed.single
+        probe_size = int(speed.single * speed.latency / 3)
+        # A request is at least a block, which is what each miss counts for.
+        is_probe_small = missing > speed.pipe() and probe_size * self.misses >= self._missed_bytes
+        if self.misses < self._fewest_misses() and not (needs_probe and is_probe_small):
+            return Plan(0, 0)  # only a probe may go early
+        time_on_misses = self._trips() * speed.latency + self._missed_bytes / speed.single
         time_to_download = speed.latency + self._files_in_turn * missing / speed.total
         share = _PROBE_AT if needs_probe else _GO_ON_AT if self._most_under_way else _START_AT
         if time_on_misses < time_to_download * share:
@@ -123,12 +132,13 @@ class WholeFilePolicy:
         if needs_probe:
             # The total rate is an assumption until several connections have run at once, so measure it first.
             self._probed_at = self.misses
-            return Plan(min(_PROBE_REQUESTS, connections), int(speed.single * speed.latency / 3))
+            return Plan(min(_PROBE_REQUESTS, connections), probe_size)
         needs_last = not speed.probed and self.misses < (self._probed_at or 0) + _PROBE_PATIENCE
         if not self._most_under_way and self.under_way > (0 if needs_last else 1):
             return Plan(0, 0)  # the measurement is not back
-        is_first_round = not self._most_under_way
-        self._most_under_way = self._most_under_way or _FIRST_REQUESTS
+        if is_first_round := not self._most_under_way:
+            self._most_under_way = _FIRST_REQUESTS
+            self._reads_to_spare = self._trips() * time_to_download / time_on_misses
         most, pipe = min(self._most_under_way, connections), speed.pipe()
         is_wide = most >= _FEWEST_IN_ONE_ROUND and not speed.saturated
         if is_first_round and is_wide and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
@@ -137,6 +147,9 @@ class WholeFilePolicy:
         shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(pipe, missing) / connections, shortest))
         return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)
+
+    def _trips(self) -> int:
+        return self.misses + self._footer_trips
 
     def _fewest_misses(self) -> int:
         return _FEWEST_MISSES if self._most_under_way else max(_FEWEST_MISSES, self._budget.short_visit + 1)

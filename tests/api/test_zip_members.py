@@ -125,18 +125,53 @@ def test_a_members_end_never_cuts_short_what_the_reader_usually_takes(store, sim
             assert number in (100, 600) or simulation.now() - began < 1.5 * store.latency
 
 
+@pytest.fixture(scope="module")
+def large_archive():
+    return archive([100 * KIB] * 1200)[0]
+
+
+@pytest.fixture
+def visit(fake_bucket, simulation, large_archive):
+    """Reads members of a new copy of the large archive. Returns the MiB that had been asked for after each."""
+
+    def read(client, numbers, pause=simulation.settle):
+        fake_bucket.reads.clear()
+        uri, asked = fake_bucket.put(f"b/{'x' * len(fake_bucket.files)}.zip", large_archive), []
+        with client.open(uri) as raw, zipfile.ZipFile(raw) as file:
+            for number in numbers:
+                assert file.read(file.infolist()[number]) == pattern(100 * KIB, number)
+                pause()
+                asked.append(fake_bucket.bytes_asked / MIB)
+        simulation.settle()
+        return asked
+
+    return read
+
+
 def test_in_a_large_archive_the_third_member_tests_the_link_and_the_fourth_brings_the_rest(
-    fake_bucket, bucket_client, simulation
+    bucket_client, visit, large_archive
 ):
-    data, _ = archive([100 * KIB] * 800)
-    client, asked = bucket_client(max_bytes="512MiB"), []
-    with client.open(fake_bucket.put("b/f.zip", data)) as raw, zipfile.ZipFile(raw) as file:
-        for number in 500, 90, 333, 610:
-            assert file.read(file.infolist()[number]) == pattern(100 * KIB, number)
-            simulation.settle()
-            asked.append(fake_bucket.bytes_asked)
-    assert asked[1] < MIB < asked[2] < 5 * MIB
-    assert len(data) <= asked[3] < len(data) + MIB
+    _, second, third, fourth = visit(bucket_client(max_bytes="512MiB"), [500, 90, 1033, 710])
+    assert second < 1 < third < 5
+    assert 0 <= fourth - len(large_archive) / MIB < 1
+
+
+def test_large_blocks_are_not_spent_on_an_early_test_of_the_link(bucket_client, visit):
+    assert visit(bucket_client(max_bytes="512MiB", block_size="4MiB"), [500, 90, 1033])[-1] < 5
+
+
+@pytest.mark.parametrize("members", [3, 4, 5, 6])
+@pytest.mark.parametrize("connections", [12, 64])
+def test_short_visits_soon_stop_starting_downloads(bucket_client, visit, members, connections):
+    client, chance = bucket_client(max_bytes="4GiB", max_connections=connections), random.Random(0)
+    asked = [visit(client, chance.sample(range(1200), members), lambda: None)[-1] for _ in range(6)]
+    assert max(asked[3:]) < 2
+
+
+def test_long_visits_go_on_starting_downloads_early(bucket_client, visit):
+    client, chance = bucket_client(max_bytes="4GiB"), random.Random(0)
+    for _ in range(4):
+        assert visit(client, chance.sample(range(1200), 30), lambda: None)[4] > 100
 
 
 def test_nothing_is_guessed_with_readahead_off(store, read_members):

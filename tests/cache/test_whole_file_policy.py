@@ -171,6 +171,18 @@ def test_a_footers_round_trip_counts_towards_the_download():
     assert misses_until_download(after_footer, 200 * MIB, speed) == misses_until_download(plain, 200 * MIB, speed) - 1
 
 
+@pytest.mark.parametrize(("reads", "short_visit"), [(2, 5), (30, 0)])
+def test_leaving_a_download_that_is_all_asked_for_is_a_short_visit_only_if_it_spared_few_reads(reads, short_visit):
+    policy = WholeFilePolicy(budget := PrefetchBudget())
+    assert misses_until_download(policy, 200 * MIB, line(0.03, 800e6)) == 5
+    policy.started(200 * MIB)
+    policy.complete()
+    for _ in range(reads):
+        policy.used(BLOCK)
+    policy.abandoned()
+    assert budget.short_visit == short_visit
+
+
 def test_few_connections_take_several_rounds():
     requests, size = after_misses(20).plan(60 * MIB, Speed(0.03, 90e6, 270e6, saturated=False, probed=True), 3)
     assert 0 < requests * size < 30 * MIB
