@@ -108,6 +108,8 @@ class AsyncTextReader(AsyncFile[str]):
 
     def tell(self) -> int:
         self._check_open()
+        if self._is_displaced and self._since:  # an error handler raised on bytes that it had once accepted
+            self._return_to_position()
         return self._mark if self._is_displaced else self._text.tell()
 
     async def close(self) -> None:

@@ -285,3 +285,15 @@ async def test_any_error_of_a_handler_leaves_the_position(aio, store):
         with pytest.raises(ValueError, match="not this time"):
             await file.read(30_000)
         assert await file.read() == "a" * 20_000 + "?" + "b" * 20_000
+
+
+async def test_tell_never_goes_back_after_a_handler_has_changed_its_mind(aio, store):
+    allowed = ["?"]
+    codecs.register_error("while-allowed", lambda error: (allowed[-1], error.end))
+    async with aio.open(store.put("f", b"\xff" + b"a" * 9000 + b"\xff"), "r", errors="while-allowed") as file:
+        assert await file.read(10) == "?" + "a" * 9
+        allowed.clear()
+        with pytest.raises(IndexError):
+            await file.read(9000)
+        allowed.append("?")
+        assert file.tell() == 10
