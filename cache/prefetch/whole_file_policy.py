@@ -21,7 +21,7 @@ _PROBE_PATIENCE = 3  # misses, after which the last of them is taken to have sta
 _FIRST_REQUESTS = 12
 _PIPES_IN_ONE_ROUND = 4
 _FEWEST_IN_ONE_ROUND = 8  # requests; fewer would be so long that a read of their last blocks is held up
-_CUT_SHORT = 3  # requests of a round that may be: by the end of the file, the probe's blocks and the last miss
+_SPARE_REQUESTS = 3  # in one round, since the end of the file, the probe's blocks and the last miss each cut one short
 _EARNED = 4  # bytes that a file may fetch for each byte that it missed, when the budget is used up
 _REFUND = 16  # bytes that return to the budget for each prefetched byte that is read
 
@@ -137,13 +137,18 @@ class WholeFilePolicy:
         if not self._most_under_way and self.under_way > (0 if needs_last else 1):
             return Plan(0, 0)  # the measurement is not back
         if is_first_round := not self._most_under_way:
+            # Misses that a short visit forced count as spared, or each late start would make the next one later.
+            forced = self._fewest_misses() - _FEWEST_MISSES
+            self._reads_to_spare = self._trips() * time_to_download / time_on_misses - forced
             self._most_under_way = _FIRST_REQUESTS
-            self._reads_to_spare = self._trips() * time_to_download / time_on_misses
+        return self._next_round(missing, speed, connections, is_first_round)
+
+    def _next_round(self, missing: int, speed: Speed, connections: int, is_first_round: bool) -> Plan:
         most, pipe = min(self._most_under_way, connections), speed.pipe()
         is_wide = most >= _FEWEST_IN_ONE_ROUND and not speed.saturated
         if is_first_round and is_wide and pipe < missing <= _PIPES_IN_ONE_ROUND * pipe:
             # Requests that begin together end together, so the link would stand idle before a second round.
-            return Plan(most + _CUT_SHORT, ceil_div(missing, most))
+            return Plan(most + _SPARE_REQUESTS, ceil_div(missing, most))
         shortest = min(pipe / 4, max(speed.shortest_request(), 2**20))
         size = int(max(min(pipe, missing) / connections, shortest))
         return Plan(min(most, int(pipe // max(size, 1))) - self.under_way, size)

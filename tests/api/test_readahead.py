@@ -198,6 +198,17 @@ def test_a_whole_file_is_fetched_with_no_block_skipped_in_whatever_order_its_req
     assert client.metrics().value("cached_bytes") == len(DATA)
 
 
+def test_short_visits_do_not_lock_longer_ones_out_of_downloads(store, connect, settle):
+    client, offsets = connect(), [index * BLOCK for index in (45, 10, 60, 27, 4, 52, 18, 36)]
+    for name, reads in zip("fadbecqk", [5, 5, 6, 8, 8, 8, 8, 8], strict=True):
+        store.reads.clear()
+        with client.open(store.put(name, DATA[: 16 * MIB])) as file:
+            for offset in offsets[:reads]:
+                assert file.pread(offset, 100) == DATA[offset : offset + 100]
+        settle()
+    assert store.bytes_asked >= 16 * MIB
+
+
 @pytest.mark.parametrize("evict", ["by reading", "invalidate"])
 def test_whole_files_that_were_never_read_do_not_stop_later_ones_for_ever(store, connect, settle, evict):
     client, data = connect(max_bytes=80 * MIB), DATA
