@@ -10,6 +10,7 @@ from warmfs._aio.file import AsyncFile
 from warmfs._files.modes import Mode
 from warmfs._files.positions import read_limit, size_limit
 from warmfs._loop import loops, strings
+from warmfs.core.errors import InvalidArgumentError
 from warmfs.core.file_info import LARGEST_FILE, FileInfo
 
 _PIECE = 2**17
@@ -108,8 +109,11 @@ class AsyncTextReader(AsyncFile[str]):
 
     def tell(self) -> int:
         self._check_open()
-        if self._is_displaced and self._since:  # an error handler raised on bytes that it had once accepted
-            self._return_to_position()
+        if self._is_displaced and self._since:  # an error handler has answered differently the second time
+            try:
+                self._return_to_position()
+            except _NotLoaded:
+                raise InvalidArgumentError(f"{self.name}: `errors` gave different text for the same bytes") from None
         return self._mark if self._is_displaced else self._text.tell()
 
     async def close(self) -> None:

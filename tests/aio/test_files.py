@@ -297,3 +297,14 @@ async def test_tell_never_goes_back_after_a_handler_has_changed_its_mind(aio, st
             await file.read(9000)
         allowed.append("?")
         assert file.tell() == 10
+
+
+async def test_tell_names_a_handler_that_gave_different_text(aio, store):
+    answers = ["?" * 300_000]
+    codecs.register_error("long-once", lambda error: (answers.pop() if answers else "?", error.end))
+    async with aio.open(store.put("f", b"\xff" + b"a" * 10**6), "r", errors="long-once") as file:
+        await file.read(2**17)
+        await file.read(5)
+        file._undo()  # as when a read is cancelled
+        with pytest.raises(warmfs.InvalidArgumentError, match="different text for the same bytes"):
+            file.tell()
