@@ -9,6 +9,7 @@ from tests.servers.simulation import client_on, threads_with_clock
 from warmfs._cli import files
 from warmfs._fsspec import S3FileSystem
 from warmfs._internals import ClientInternals
+from warmfs.cache.fetch.link_estimator import LinkEstimator
 
 
 def fill(bucket, names):
@@ -19,6 +20,12 @@ def fill(bucket, names):
 
 def requests(client):
     return client.metrics().value("requests_total")
+
+
+@pytest.fixture(autouse=True)
+def no_hedges(monkeypatch):
+    """On a busy machine a late reply would be asked for again, and add to the count."""
+    monkeypatch.setattr(LinkEstimator, "hedge_delay", lambda link, awaited_bytes: None)
 
 
 @pytest.fixture
